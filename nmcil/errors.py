@@ -1,0 +1,16 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something that the user gave cannot be used. The message names the cause and the fix."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not in a table, with the nearest name that is."""
+    names = sorted(known)
+    nearest = get_close_matches(name.lower(), names, n=1)
+    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+    return InputError(f"Unknown {kind} '{name}'. {hint}")
