@@ -1,0 +1,78 @@
+"""Labelled arrays as a source: an .npz file, or a mapping with the same keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nmcil.data.labels import encode_labels
+from nmcil.data.layout import check_shape
+from nmcil.data.npz import ArrayFile
+from nmcil.data.samples import Samples, Source
+from nmcil.errors import InputError
+
+
+def read_arrays(name: str, arrays: Mapping[str, Any], test_only: bool) -> Source:
+    parts = _find_parts(name, list(arrays))
+    if test_only and "all" in parts:
+        parts["test"] = parts.pop("all")
+    elif "all" in parts:
+        parts["train"] = parts.pop("all")
+    wanted = ["test"] if test_only and "test" in parts else list(parts)
+    if isinstance(arrays, ArrayFile):
+        for x_key, _ in (parts[part] for part in wanted):
+            check_shape(arrays.describe(x_key), arrays.header(x_key)[0])
+
+    def read(key: str) -> np.ndarray:
+        return as_array(f"{key} of {name}", arrays[key])
+
+    # The training labels count even for a test, so that both see the same classes.
+    class_names, labels = encode_labels(
+        name,
+        {y_key: read(y_key) for _, y_key in parts.values()},
+        read("class_names") if "class_names" in arrays else None,
+    )
+    found = {}
+    for part in wanted:
+        x_key, y_key = parts[part]
+        x, y = read(x_key), labels[y_key]
+        check_shape(f"{x_key} of {name}", x.shape)
+        if len(x) != len(y):
+            raise InputError(
+                f"{name} has {len(x)} samples in {x_key} but {len(y)} labels in {y_key}. Give one label a "
+                "sample, with the samples along the first axis."
+            )
+        found[part] = Samples(x, y)
+    return Source(name, class_names, found.get("train"), found.get("test"))
+
+
+def as_array(where: str, values: Any) -> np.ndarray:
+    """An array from an array, a tensor on any device, a list or a pandas column."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+    try:
+        array = np.asarray(values)
+        return np.array(array.tolist()) if array.dtype == object else array
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{where} is not one array ({error}). Give every sample the same shape.") from error
+
+
+def _find_parts(name: str, keys: list[str]) -> dict[str, tuple[str, str]]:
+    """The keys of the samples and the labels of each part. Letter case is free, as in X_train."""
+    spelled = {str(key).lower(): key for key in keys}
+    parts = {}
+    for part, suffix in [("train", "_train"), ("test", "_test"), ("test", "_val"), ("all", "")]:
+        x_key, y_key = f"x{suffix}", f"y{suffix}"
+        if part in parts or (part == "all" and parts):
+            continue
+        if x_key in spelled and y_key in spelled:
+            parts[part] = (spelled[x_key], spelled[y_key])
+        elif x_key in spelled or y_key in spelled:
+            has, lacks = (x_key, y_key) if x_key in spelled else (y_key, x_key)
+            raise InputError(f"{name} has {has} but no {lacks}. Save both.")
+    if not parts or ("all" in parts and {"t", "p"} <= spelled.keys()):
+        raise InputError(
+            f"{name} is not a data set: it holds {', '.join(map(str, keys[:8])) or 'no arrays'}. "
+            "Save x_train, y_train, x_test and y_test, or x and y."
+        )
+    return parts

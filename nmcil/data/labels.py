@@ -1,0 +1,96 @@
+"""Class names, their order, and the seeded split of each class."""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from nmcil.data.limits import MAX_CLASSES, check_limit
+from nmcil.data.samples import Samples
+from nmcil.errors import InputError
+
+
+def clean_name(name: object) -> str:
+    """A label as text. macOS stores accents apart from their letters; NFC makes both spellings one name."""
+    if isinstance(name, float) and name.is_integer():
+        name = int(name)
+    raw = name if isinstance(name, bytes) else str(name).encode(errors="surrogateescape")
+    return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
+
+
+def natural_key(name: str) -> tuple:
+    """Orders numbers by value, alone ("-1", "0.5") or within text ("part2" before "part10")."""
+    if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", name):
+        return (0, float(name), name)
+    pieces = re.split(r"([0-9]{1,18})", name.casefold())
+    return (1, [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name)
+
+
+def sorted_classes(where: str, names: Iterable[str]) -> list[str]:
+    distinct = set(names)
+    check_limit(where, len(distinct), MAX_CLASSES, "classes", "Check that the labels are classes.")
+    return sorted(distinct, key=natural_key)
+
+
+def encode_labels(
+    where: str, parts: dict[str, np.ndarray], class_names: np.ndarray | None
+) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The classes that occur in any part, in label order, and each part's labels as indices into them."""
+    found = {key: np.unique(_flat(f"{key} of {where}", y), return_inverse=True) for key, y in parts.items()}
+    texts = {key: [clean_name(label) for label in found[key][0].tolist()] for key in found}
+    labels = sorted_classes(where, (text for part in texts.values() for text in part))
+    named = {label: label for label in labels} if class_names is None else _name(where, labels, class_names)
+    index = {label: i for i, label in enumerate(named)}
+    return list(named.values()), {
+        key: np.array([index[text] for text in texts[key]], dtype=np.int64)[found[key][1]] for key in found
+    }
+
+
+def _flat(where: str, y: np.ndarray) -> np.ndarray:
+    """Labels [N] from labels [N], a column [N, 1] or one-hot rows [N, classes]."""
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    elif y.ndim == 2 and y.dtype.kind in "biuf" and ((y == 1).sum(1) == 1).all() and np.isin(y, (0, 1)).all():
+        y = y.argmax(1)
+    if y.ndim != 1:
+        raise InputError(f"{where} has shape {list(y.shape)}. Give one label a sample, or one-hot rows.")
+    if y.dtype.kind not in "biufSU" or (
+        y.dtype.kind == "f" and not (np.isfinite(y) & (y == y.round())).all()
+    ):
+        raise InputError(f"{where} holds values that are not class labels. Use whole numbers or strings.")
+    return y
+
+
+def _name(where: str, labels: list[str], class_names: np.ndarray) -> dict[str, str]:
+    """The name of each label, in class order."""
+    check_limit(where, class_names.size, MAX_CLASSES, "class names", "Give one name a class.")
+    names = [clean_name(name) for name in class_names.ravel().tolist()]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"class_names of {where} has '{repeated[0]}' twice. Give each class its own name.")
+    present = set(labels)
+    numbered = all(re.fullmatch(r"-?[0-9]+", label) for label in labels)
+    if numbered and len(labels) == len(names):
+        return dict(zip(labels, names, strict=True))
+    if numbered and all(0 <= int(label) < len(names) for label in labels):
+        return {label: names[int(label)] for label in labels}
+    if present <= set(names):
+        return {name: name for name in names if name in present}
+    raise InputError(
+        f"The {len(names)} class_names of {where} do not match its {len(labels)} labels, '{labels[0]}' to "
+        f"'{labels[-1]}'. Give one name a label, in label order, or leave class_names out."
+    )
+
+
+def hold_out(samples: Samples, class_names: list[str], fraction: float, seed: int) -> tuple[Samples, Samples]:
+    """Training and test samples. A class's split depends on the seed, its name and its size alone."""
+    is_test = np.zeros(len(samples), dtype=bool)
+    for label, name in enumerate(class_names):
+        members = np.flatnonzero(samples.y == label)
+        count = min(max(1, round(fraction * len(members))), len(members) - 1)
+        # A hash, since numpy does not promise the same random numbers in its next version.
+        stream = hashlib.shake_128(f"{seed}/{name}".encode()).digest(8 * len(members))
+        is_test[members[np.argsort(np.frombuffer(stream, "<u8"), kind="stable")[:count]]] = True
+    return samples[~is_test], samples[is_test]

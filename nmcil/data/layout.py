@@ -1,0 +1,57 @@
+"""Telling what the axes of an array are."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nmcil.data.format import InputFormat
+from nmcil.data.limits import MAX_SAMPLE_VALUES, MAX_SIDE, MAX_STEPS, check_limit
+from nmcil.data.samples import blocks
+from nmcil.errors import InputError
+
+_MAX_CHANNELS = 4  # an axis longer than this is taken for channels only if the user says so
+
+
+def check_shape(where: str, shape: Sequence[int]) -> None:
+    """Refuse samples [N, ...] of no known layout or past a limit. The shape may come from a header."""
+    if not 2 <= len(shape) <= 5 or 0 in shape:
+        raise InputError(
+            f"{where} has shape {list(shape)}. Give at least one sample, as [N, features], [N, H, W], "
+            "[N, C, H, W], [N, H, W, C] or event frames [N, T, C, H, W]."
+        )
+    if len(shape) == 5:
+        check_limit(where, shape[1], MAX_STEPS, "time steps", "Use fewer, longer frames.")
+    step = shape[1:][-3:]
+    if len(step) > 1:
+        check_limit(where, max(step), MAX_SIDE, "pixels a side", "Shrink the images.")
+    check_limit(where, math.prod(step), MAX_SAMPLE_VALUES, "values a sample", "Use smaller samples.")
+
+
+def check_values(where: str, x: np.ndarray) -> None:
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"The samples of {where} are of type {x.dtype}. Give integers or floats.")
+    if x.dtype.kind == "f" and not all((abs(part) <= np.finfo(np.float32).max).all() for part in blocks(x)):
+        raise InputError(f"The samples of {where} hold NaN or infinite values. Remove or fill them.")
+
+
+def channels_first(
+    where: str, x: np.ndarray, channel_axis: str | None, like: InputFormat | None
+) -> np.ndarray:
+    """A view of samples as [N, features], [N, C, H, W] or [N, T, C, H, W]."""
+    if like and x.shape[1 + (like.kind == "events") :] == like.shape and channel_axis != "last":
+        return x
+    if x.ndim < 4:
+        return x[:, None] if x.ndim == 3 else x
+    moved = np.moveaxis(x, -1, -3)
+    if channel_axis:
+        return x if channel_axis == "first" else moved
+    if like and moved.shape[-3:] == like.shape:
+        return moved
+    first, last = x.shape[-3] <= _MAX_CHANNELS, x.shape[-1] <= _MAX_CHANNELS
+    if first == last:
+        raise InputError(
+            f"The samples of {where} have shape {list(x.shape)}, which is ambiguous: the channels could "
+            "come first or last. Set channel_axis to 'first' or 'last'. Event frames are [N, T, C, H, W]."
+        )
+    return x if first else moved

@@ -1,0 +1,69 @@
+"""The user's settings for reading data."""
+
+import re
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from nmcil.data.format import ColorMode, Side, Steps
+from nmcil.errors import InputError
+
+_SECONDS = {"s": "1", "ms": "1e-3", "us": "1e-6", "\N{GREEK SMALL LETTER MU}s": "1e-6"}
+_DURATION = re.compile(rf"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{{1,2}})?)\s*({'|'.join(_SECONDS)})")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from text such as "1ms", "500 us" or "0.5 s"."""
+    match = _DURATION.fullmatch(text.strip().casefold())  # casefold turns the micro sign into mu
+    if not match or not Decimal(match[1]):
+        raise InputError(
+            f"'{text}' is not a duration. Give a number above zero and a unit (s, ms or us), as in '1ms'."
+        )
+    return float(Decimal(match[1]) * Decimal(_SECONDS[match[2]]))
+
+
+class DataOptions(BaseModel):
+    """How a source is read. Where a trained network's input format is given, that format wins."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    normalize: bool = Field(
+        default=True, description="Standardise each channel by the training data's mean and deviation."
+    )
+    image_size: Side | None = Field(
+        default=None,
+        description="Side of the square input. Unset: arrays and small images keep their size, photos get 64.",
+    )
+    color_mode: ColorMode | None = Field(
+        default=None, description="L (grey) or RGB. Unset: grey if every image is grey."
+    )
+    channel_axis: Literal["first", "last"] | None = Field(
+        default=None, description="Where an array has its channels. Unset: told from its shape."
+    )
+    test_fraction: float = Field(
+        default=0.2, gt=0, lt=1, description="Share of each class held out where there is no test split."
+    )
+    frames: Steps | None = Field(
+        default=None,
+        description="Event frames a recording. Unset: 10, or with bin_width as many as the longest needs.",
+    )
+    binning: Literal["time", "count"] | None = Field(
+        default=None,
+        description="Frames of equal time (also if unset) or event count. For ready-made frames, how "
+        "they were binned.",
+    )
+    bin_width: float | None = Field(
+        default=None, ge=1e-6, le=3600, description="Bin events into frames of this length, such as '1ms'."
+    )
+    binary_events: bool = Field(
+        default=False, description="Count a sensor pixel once a frame and polarity, however often it fired."
+    )
+    sensor_size: tuple[Side, Side] | None = Field(
+        default=None, description="The event sensor's [height, width]. Unset: told from the recordings."
+    )
+
+    @field_validator("bin_width", mode="before")
+    @classmethod
+    def _read_duration(cls, value: object) -> object:
+        return parse_duration(value) if isinstance(value, str) else value

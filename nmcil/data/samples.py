@@ -1,0 +1,72 @@
+"""Labelled samples: as a source hands them over, and as the rest of nmcil takes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nmcil.data.format import InputFormat
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Raw, unnormalised samples `x`, and int64 labels `y` [N] that index the class names.
+
+    Analog samples are [N, C, H, W] or [N, features]; events are integer counts [N, T, C, H, W].
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: slice | np.ndarray | list[int]) -> "Samples":
+        return Samples(self.x[index], self.y[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A data set. Every class has a training sample."""
+
+    train: Samples
+    test: Samples
+    class_names: list[str]
+    input: InputFormat
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What a reader found, not yet converted: `x` is a numeric array in any layout, or an object array of
+    files or Pillow images. A part is None if the source lacks it or it was not asked for.
+    """
+
+    name: str  # for messages
+    class_names: list[str]
+    train: Samples | None
+    test: Samples | None
+    scale: float | None = None  # the value of white, where the source states it
+    sensor_size: tuple[int, int] | None = None
+
+
+def object_array(items: list) -> np.ndarray:
+    """A list as a 1-D array, whatever its items are, so that it can be masked and split."""
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def compact(x: np.ndarray) -> np.ndarray:
+    """The same values in the smallest type that torch computes with."""
+    if x.dtype != np.uint8 and is_whole(x):
+        low, high = x.min(initial=0).item(), x.max(initial=0).item()
+        for dtype in (np.uint8, np.int16, np.int32, np.int64):
+            if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+                return np.ascontiguousarray(x, dtype=dtype)
+    return np.ascontiguousarray(x, dtype=np.uint8 if x.dtype == np.uint8 else np.float32)
+
+
+def is_whole(x: np.ndarray) -> bool:
+    return x.dtype.kind != "f" or all((block == np.rint(block)).all() for block in blocks(x))
+
+
+def blocks(x: np.ndarray) -> list[np.ndarray]:
+    """Views of about a million values each, which keep temporary arrays small."""
+    return np.array_split(x, max(1, min(len(x), x.size >> 20)))
