@@ -1,0 +1,208 @@
+"""Batch norm, the shortcut's sum and the LIF neuron over all time steps, in one pass each way.
+
+Arrays are [steps, values], channels last. They are walked in tiles that stay in the first-level cache, with
+per-channel factors repeated to a tile's length so that every inner loop vectorises. Membranes are never
+stored: the backward pass recomputes them, which is cheaper than a trip to memory.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit, prange
+from numpy import ndarray
+from torch import Tensor
+
+from nmcil.kernels.threads import thread_count
+
+TILE = 512
+ZERO, ONE = np.float32(0), np.float32(1)
+
+
+@njit(cache=True, inline="always")
+def _tiles(size: int, tile: int, part: int, parts: int) -> range:
+    count = -(-size // tile)
+    return range(count * part // parts * tile, count * (part + 1) // parts * tile, tile)
+
+
+@njit(cache=True, parallel=True)
+def _sum_powers(x: ndarray, sums: ndarray) -> None:
+    parts, _, tile = sums.shape
+    for part in prange(parts):
+        first, second = sums[part, 0], sums[part, 1]
+        for step in range(len(x)):
+            for start in _tiles(x.shape[1], tile, part, parts):
+                values = x[step, start : start + tile]
+                for i in range(len(values)):
+                    value = np.float64(values[i])
+                    first[i] += value
+                    second[i] += value * value
+
+
+@njit(cache=True)
+def _integrate(
+    x: ndarray, shortcut: ndarray, affine: ndarray, decay: float, threshold: float, start: int, out: ndarray
+) -> None:
+    """One tile's membranes before reset, into out[1:]. out[0] is the resting state."""
+    scale, shift = affine[0], affine[1]
+    stop = start + len(scale)
+    for step in range(len(out) - 1):
+        values, before, after = x[step % len(x), start:stop], out[step], out[step + 1]
+        for i in range(len(values)):
+            after[i] = values[i] * scale[i] + shift[i]
+        if len(shortcut):
+            bypass = shortcut[step, start:stop]
+            for i in range(len(values)):
+                after[i] += bypass[i]
+        for i in range(len(values)):
+            after[i] += decay * before[i] if before[i] < threshold else ZERO
+
+
+@njit(cache=True, parallel=True)
+def _fire(
+    x: ndarray, shortcut: ndarray, affine: ndarray, decay: float, threshold: float, spikes: ndarray, parts: int
+) -> None:
+    tile = affine.shape[1]
+    for part in prange(parts):
+        membranes = np.zeros((len(spikes) + 1, tile), np.float32)
+        for start in _tiles(x.shape[1], tile, part, parts):
+            _integrate(x, shortcut, affine, decay, threshold, start, membranes)
+            for step in range(len(spikes)):
+                out, membrane = spikes[step, start : start + tile], membranes[step + 1]
+                for i in range(len(out)):
+                    out[i] = ONE if membrane[i] >= threshold else ZERO
+
+
+@njit(cache=True, parallel=True)
+def _fire_backward(
+    x: ndarray,
+    shortcut: ndarray,
+    affine: ndarray,
+    decay: float,
+    threshold: float,
+    spike_grad: ndarray,
+    current_grad: ndarray,
+    sums: ndarray,
+) -> None:
+    """Fills `current_grad` (summed over the steps if x is static), and the sums of it and of it times x."""
+    parts, _, tile = sums.shape
+    steps = len(spike_grad)
+    for part in prange(parts):
+        membranes = np.empty((steps + 1, tile), np.float32)
+        carried = np.empty(tile, np.float32)
+        first, second = sums[part, 0], sums[part, 1]
+        for i in range(tile):
+            membranes[0, i] = ZERO
+        for start in _tiles(x.shape[1], tile, part, parts):
+            _integrate(x, shortcut, affine, decay, threshold, start, membranes)
+            for i in range(tile):
+                carried[i] = ZERO
+            for step in range(steps - 1, -1, -1):
+                incoming, membrane = spike_grad[step, start : start + tile], membranes[step + 1]
+                for i in range(len(incoming)):
+                    surrogate = max(ZERO, ONE - abs(membrane[i] - threshold))
+                    future = decay * carried[i]
+                    kept = future if membrane[i] < threshold else ZERO
+                    carried[i] = (incoming[i] - future * membrane[i]) * surrogate + kept
+                values = x[step % len(x), start : start + tile]
+                out = current_grad[step % len(x), start : start + tile]
+                accumulate = len(x) == 1 and step < steps - 1
+                for i in range(len(out)):
+                    out[i] = out[i] + carried[i] if accumulate else carried[i]
+                for i in range(len(out)):
+                    first[i] += carried[i]
+                    second[i] += carried[i] * values[i]
+
+
+@njit(cache=True, parallel=True)
+def _combine(current_grad: ndarray, x: ndarray, factors: ndarray, out: ndarray, parts: int) -> None:
+    """out = a * current_grad + b * x + c, for the three rows of `factors`."""
+    a, b, c = factors[0], factors[1], factors[2]
+    tile = len(a)
+    for part in prange(parts):
+        mixed = np.empty(tile, np.float32)  # `out` may be `current_grad`, which would stop vectorisation
+        for step in range(len(x)):
+            for start in _tiles(x.shape[1], tile, part, parts):
+                grad, values = current_grad[step, start : start + tile], x[step, start : start + tile]
+                for i in range(len(values)):
+                    mixed[i] = a[i] * grad[i] + b[i] * values[i] + c[i]
+                result = out[step, start : start + tile]
+                for i in range(len(values)):
+                    result[i] = mixed[i]
+
+
+def _flat(tensor: Tensor | None) -> ndarray:
+    if tensor is None:
+        return np.empty((0, 0), np.float32)
+    return tensor.detach().contiguous().numpy().reshape(len(tensor), -1)
+
+
+def _repeats(channels: int) -> int:
+    return max(1, TILE // channels)
+
+
+def _tiled(*rows: ndarray) -> ndarray:
+    return np.tile(np.array(rows, np.float32), _repeats(len(rows[0])))
+
+
+def _per_channel(sums: ndarray, channels: int) -> ndarray:
+    return sums.reshape(len(sums), 2, -1, channels).sum((0, 2), np.float64)
+
+
+def moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance of each channel of x [..., channels], without gradients."""
+    channels = x.shape[-1]
+    sums = np.zeros((thread_count(), 2, _repeats(channels) * channels))
+    _sum_powers(_flat(x), sums)
+    mean, square = _per_channel(sums, channels) / (x.numel() // channels)
+    return torch.from_numpy(mean).float(), torch.from_numpy(square - mean**2).clamp(min=0).float()
+
+
+class FusedLif(torch.autograd.Function):
+    """Spikes [steps, ..., channels] for the current `(x - mean) / std * gain + bias + shortcut`.
+
+    x is [steps, ...], or [1, ...] for a static input. `norm` is the batch's own (mean, std), through which
+    gradients flow as in batch norm. Without it, and without `gain`, the current is `x + bias + shortcut`.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        gain: Tensor | None,
+        bias: Tensor,
+        shortcut: Tensor | None,
+        norm: tuple[Tensor, Tensor] | None,
+        neuron: tuple[float, float],
+        steps: int,
+    ) -> Tensor:
+        ctx.save_for_backward(x, shortcut)
+        ctx.scale, shift, ctx.norm = np.ones(len(bias), np.float32), bias.detach().numpy(), None
+        if norm is not None and gain is not None:
+            ctx.norm = mean, std = norm[0].numpy(), norm[1].numpy()
+            ctx.scale = gain.detach().numpy() / std
+            shift = shift - mean * ctx.scale
+        ctx.constants = _tiled(ctx.scale, shift), np.float32(neuron[0]), np.float32(neuron[1])
+        spikes = x.new_empty(steps, *x.shape[1:])
+        _fire(_flat(x), _flat(shortcut), *ctx.constants, _flat(spikes), thread_count())
+        return spikes
+
+    @staticmethod
+    def backward(ctx: Any, spike_grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, shortcut = ctx.saved_tensors
+        channels, parts = x.shape[-1], thread_count()
+        current_grad = x_grad = x.new_empty(x.shape)
+        sums = np.zeros((parts, 2, _repeats(channels) * channels), np.float32)
+        _fire_backward(_flat(x), _flat(shortcut), *ctx.constants, _flat(spike_grad), _flat(x_grad), sums)
+        bias_grad, weighted = _per_channel(sums, channels)
+        gain_grad = None
+        if ctx.norm is not None:
+            (mean, std), count = ctx.norm, x.numel() // channels
+            centred = (weighted - mean * bias_grad) / std
+            slope = -ctx.scale * centred / (std * count)
+            factors = _tiled(ctx.scale, slope, -ctx.scale * bias_grad / count - slope * mean)
+            x_grad = current_grad if shortcut is None else x.new_empty(x.shape)
+            _combine(_flat(current_grad), _flat(x), factors, _flat(x_grad), parts)
+            gain_grad = torch.from_numpy(centred).float()
+        shortcut_grad = None if shortcut is None else current_grad
+        return x_grad, gain_grad, torch.from_numpy(bias_grad).float(), shortcut_grad, None, None, None

@@ -1,0 +1,1 @@
+"""Networks: a list of extractors, each described by a layout, and one linear classifier."""
