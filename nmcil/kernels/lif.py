@@ -60,7 +60,13 @@ def _integrate(
 
 @njit(cache=True, parallel=True)
 def _fire(
-    x: ndarray, shortcut: ndarray, affine: ndarray, decay: float, threshold: float, spikes: ndarray, parts: int
+    x: ndarray,
+    shortcut: ndarray,
+    affine: ndarray,
+    decay: float,
+    threshold: float,
+    spikes: ndarray,
+    parts: int,
 ) -> None:
     tile = affine.shape[1]
     for part in prange(parts):

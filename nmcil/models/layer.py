@@ -10,14 +10,50 @@ from nmcil.models.neuron import Neuron
 from nmcil.models.rounding import round_to_bits
 
 
+class Norm(nn.BatchNorm1d):
+    """Batch norm over steps, batch and map together.
+
+    Its running statistics are a plain average of the first ten batches. Otherwise a task of a few batches
+    would leave them near their arbitrary start, and the network silent in eval mode.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+    settled = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        self._next_momentum()
+        return super().forward(x)
+
+    def track(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and deviation of x [..., channels], with the running statistics updated as in `forward`."""
+        momentum = self._next_momentum()
+        mean, variance = moments(x)
+        count = x.numel() // len(mean)
+        self.running_mean.lerp_(mean, momentum)
+        self.running_var.lerp_(variance * (count / max(count - 1, 1)), momentum)
+        self.num_batches_tracked += 1
+        return mean, (variance + self.eps).sqrt()
+
+    def _next_momentum(self) -> float:
+        batches = (
+            10 if self.settled else min(10, int(self.num_batches_tracked) + 1)
+        )  # reading it stalls a GPU
+        self.settled, self.momentum = batches == 10, 1 / batches
+        return self.momentum
+
+
 class Layer(nn.Module):
     """A square convolution padded by kernel // 2, or a dense layer if `kernel` is 0."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, batch_norm: bool) -> None:
         super().__init__()
         self.stride = stride
-        self.weight = nn.Parameter(torch.empty((outputs, inputs, kernel, kernel) if kernel else (outputs, inputs)))
-        self.norm = nn.BatchNorm1d(outputs) if batch_norm else None
+        self.weight = nn.Parameter(
+            torch.empty((outputs, inputs, kernel, kernel) if kernel else (outputs, inputs))
+        )
+        self.norm = Norm(outputs) if batch_norm else None
         self.bias = None if batch_norm else nn.Parameter(torch.zeros(outputs))
         self.bits: int | None = None  # the precision that folded weights are rounded to
         if batch_norm:
@@ -32,7 +68,6 @@ class Layer(nn.Module):
             assert self.bias is not None
             bias: Tensor = self.bias
         else:
-            assert self.norm.running_var is not None and self.norm.running_mean is not None
             scale = self.norm.weight / (self.norm.running_var + self.norm.eps).sqrt()
             weight = weight * scale.view(-1, *[1] * (weight.ndim - 1))
             bias = self.norm.bias - self.norm.running_mean * scale
@@ -53,15 +88,21 @@ class Layer(nn.Module):
             currents = currents + shortcut
         return neuron(currents.expand(steps, *currents.shape[1:]))
 
-    def fire_fused(self, x: Tensor, neuron: Neuron, steps: int, shortcut: Tensor | None, sparse: bool) -> Tensor:
+    def fire_fused(
+        self, x: Tensor, neuron: Neuron, steps: int, shortcut: Tensor | None, sparse: bool
+    ) -> Tensor:
         """The same spikes from the CPU kernels."""
         constants = neuron.decay, neuron.threshold
         if self.norm is None or not self.training:
             weight, bias = self.folded()
-            return FusedLif.apply(self._weigh(x, weight, sparse), None, bias, shortcut, None, constants, steps)
+            return FusedLif.apply(
+                self._weigh(x, weight, sparse), None, bias, shortcut, None, constants, steps
+            )
         weighted = self._weigh(x, self.weight, sparse)
-        statistics = _track_moments(self.norm, weighted)
-        return FusedLif.apply(weighted, self.norm.weight, self.norm.bias, shortcut, statistics, constants, steps)
+        statistics = self.norm.track(weighted)
+        return FusedLif.apply(
+            weighted, self.norm.weight, self.norm.bias, shortcut, statistics, constants, steps
+        )
 
     def _weigh(self, x: Tensor, weight: Tensor, sparse: bool) -> Tensor:
         if weight.ndim == 2:
@@ -71,16 +112,8 @@ class Layer(nn.Module):
             maps = SpikeConv.apply(images, weight, self.stride)
         else:
             weight = weight.to(memory_format=torch.channels_last)
-            maps = functional.conv2d(images.permute(0, 3, 1, 2), weight, None, self.stride, weight.shape[-1] // 2)
+            maps = functional.conv2d(
+                images.permute(0, 3, 1, 2), weight, None, self.stride, weight.shape[-1] // 2
+            )
             maps = maps.permute(0, 2, 3, 1).float().contiguous()
         return maps.unflatten(0, x.shape[:2])
-
-
-def _track_moments(norm: nn.BatchNorm1d, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The batch's mean and deviation, with the running statistics updated as torch would."""
-    assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
-    mean, variance = moments(x)
-    count = x.numel() // len(mean)
-    norm.running_mean.lerp_(mean, norm.momentum)
-    norm.running_var.lerp_(variance * (count / max(count - 1, 1)), norm.momentum)
-    return mean, (variance + norm.eps).sqrt()

@@ -19,9 +19,13 @@ class Unit(nn.Module):
         super().__init__()
         block = stage.kind == "block"
         kernel = 0 if stage.kind == "dense" else 3
-        self.first = Layer(inputs, stage.hidden if block else stage.channels, kernel, stage.stride, batch_norm)
+        self.first = Layer(
+            inputs, stage.hidden if block else stage.channels, kernel, stage.stride, batch_norm
+        )
         self.second = Layer(stage.hidden, stage.channels, 3, 1, batch_norm) if block else None
-        self.shortcut = Layer(inputs, stage.channels, 1, stage.stride, batch_norm) if stage.projection else None
+        self.shortcut = (
+            Layer(inputs, stage.channels, 1, stage.stride, batch_norm) if stage.projection else None
+        )
 
 
 class Extractor(nn.Module):
@@ -40,7 +44,8 @@ class Extractor(nn.Module):
         widths += [stage.channels for stage in layout.stages]
         self.feature_count = widths[-1]
         self.stages = nn.ModuleList(
-            Unit(inputs, stage, layout.batch_norm) for inputs, stage in zip(widths, layout.stages, strict=False)
+            Unit(inputs, stage, layout.batch_norm)
+            for inputs, stage in zip(widths, layout.stages, strict=False)
         )
 
     @property
@@ -68,7 +73,9 @@ class Extractor(nn.Module):
             entering, x = x, fire(unit.first, x, binary=depth > 0)
             yield x
             if unit.second is not None:
-                shortcut = entering if unit.shortcut is None else unit.shortcut.currents(entering, sparse=fused)
+                shortcut = (
+                    entering if unit.shortcut is None else unit.shortcut.currents(entering, sparse=fused)
+                )
                 x = fire(unit.second, x, binary=True, shortcut=shortcut)
                 yield x
 

@@ -1,0 +1,1 @@
+"""Settings, and the presets and files that they come from."""

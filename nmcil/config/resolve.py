@@ -1,0 +1,144 @@
+"""From a preset or a TOML file, and the user's changes, to validated settings."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from nmcil.config.settings import METHODS, Settings
+from nmcil.errors import InputError, unknown
+
+PRESETS = Path(__file__).parent / "presets"
+MAX_FILE_BYTES = 1 << 20
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    """Each preset's `description`, what it `needs`, and its `method`, `backbone`, `data` and `tasks`."""
+    listing = {}
+    for name in _preset_names():
+        table, settings = _read(PRESETS / f"{name}.toml"), resolve_settings(name, {})
+        listing[name] = {key: table[key] for key in ("description", "needs")}
+        listing[name] |= settings.model_dump(include={"method", "backbone", "data", "tasks"})
+    return listing
+
+
+def resolve_settings(source: str | Path | None, changes: Mapping[str, Any]) -> Settings:
+    """Later wins: the defaults, the method's switches, each file from the one extended first, `changes`.
+
+    With neither a source nor data of the user's, the source is the `digits` preset.
+    """
+    changes = _canonical(changes)
+    if source is None and str(changes.get("data", "digits")) == "digits":
+        source = "digits"
+    tables = [] if source is None else _chain(str(source), Path(), seen=())
+    named = [table["method"] for table in [*tables, changes] if "method" in table]
+    method = str(named[-1] if named else "alade").strip().lower()
+    values = dict(METHODS[method][1]) if method in METHODS else {}
+    for layer in [*(part for table in tables for part in _for_method(table, method)), changes]:
+        if "neuron" in layer and layer["neuron"] != values.get("neuron", "lif"):
+            values.pop("time_steps", None)  # steps chosen for one neuron do not suit the other
+        values |= layer
+    if values.get("neuron") == "relu":
+        values.setdefault("time_steps", 1)
+    return validate(values)
+
+
+def validate(values: Mapping[str, Any]) -> Settings:
+    for name in values:
+        if name not in Settings.model_fields:
+            raise unknown("setting", name, Settings.model_fields)
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first.get("ctx", {}).get("error")
+        if cause is not None and (isinstance(cause, InputError) or not first["loc"]):
+            raise InputError(str(cause)) from None
+        reason = str(cause or first["msg"]).replace("Input", "it")
+        raise InputError(f"The setting {first['loc'][0]} cannot be {first['input']!r}: {reason}.") from None
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """`key=value` words from a command line. A value is TOML, `none`, or else plain text."""
+    changes: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"Cannot read --set '{assignment}'. Write key=value, as in --set time_steps=2.")
+        if "," in text and key.replace("-", "_").endswith(("class_order", "milestones")) and text[0] != "[":
+            changes[key] = [item.strip() for item in text.split(",")]
+            continue
+        try:
+            changes[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            changes[key] = text
+    return changes
+
+
+def named_class_order(name: str) -> list[int]:
+    orders = _read(PRESETS.parent / "class_orders.toml")
+    key = name.replace("-", "_")
+    if key not in orders:
+        raise unknown("class order", name, ["random", *(known.replace("_", "-") for known in orders)])
+    return orders[key]
+
+
+def _preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("[!_]*.toml"))
+
+
+def _chain(source: str, folder: Path, seen: tuple[Path, ...]) -> list[dict[str, Any]]:
+    """The tables of a preset or file and of all that it extends, the most general first."""
+    path = folder / Path(source).expanduser()
+    if not source.lower().endswith(".toml"):
+        if (preset := PRESETS / f"{source.lower()}.toml").is_file():
+            path = preset
+        elif not path.is_file():
+            raise unknown("preset", source, _preset_names())
+    if path.resolve() in seen:
+        raise InputError(f"{path} extends itself. Remove one `extends`.")
+    table = _read(path)
+    for key in ("data", "target"):  # a path in a file starts from that file's folder
+        if isinstance(table.get(key), str) and (beside := path.parent / table[key]).exists():
+            table[key] = str(beside)
+    parent = table.pop("extends", None)
+    return [*([] if parent is None else _chain(str(parent), path.parent, (*seen, path.resolve()))), table]
+
+
+def _for_method(table: dict[str, Any], method: str) -> list[dict[str, Any]]:
+    """A file's settings, then those of its [methods.NAME] table."""
+    special = table.get("methods", {})
+    if not isinstance(special, dict) or not all(isinstance(entry, dict) for entry in special.values()):
+        raise InputError("`methods` holds tables such as [methods.er]. To choose a method, write `method`.")
+    for name in special:
+        if name not in METHODS:
+            raise unknown("method", name, METHODS)
+    general = {key: value for key, value in table.items() if key not in ("methods", "description", "needs")}
+    return [general, _canonical(special.get(method, {}))]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the 1 MB limit for a settings file.")
+        return _canonical(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = "Text needs straight quotes, and a Windows path single ones: data = 'C:\\photos'."
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
+
+
+def _canonical(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys as the flags spell them (`batch-size`) mean the same, and the word `none` unsets a setting."""
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name in values:
+            raise InputError(f"The setting {name} is given twice. Keep one.")
+        values[name] = None if isinstance(value, str) and value.lower() == "none" else value
+    return values

@@ -1,0 +1,98 @@
+"""ALADE-SNN (Ni et al., AAAI 2025): one new extractor a task, with the old ones frozen. DER is a setting."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nmcil.methods.alignment import new_head, train_classifier
+from nmcil.methods.exemplars import balanced_subset, choose_exemplars, class_quota
+from nmcil.methods.learner import Knowledge, Learner
+from nmcil.methods.losses import auxiliary_labels, distillation_loss, stage1_loss
+from nmcil.models.network import Extractor, Network
+from nmcil.training.frozen import FrozenFeatures
+
+
+class Alade(Learner):
+    def learn(self) -> Knowledge:
+        settings, session = self.settings, self.session
+        quota = class_quota(settings, self.task.classes)
+        old = self.before.network.extractors if self.before else []
+        if self.before and (memory := self.before.exemplars()):
+            self.x, self.y = torch.cat([memory[0], self.x]), torch.cat([memory[1], self.y])
+        frozen = FrozenFeatures(old, self.x, session)
+
+        extractor = deepcopy(old[-1]).train().requires_grad_() if old else self.new_extractor()
+        head = self.train_extractor(extractor, frozen)
+        extractor.eval().requires_grad_(False).zero_grad()
+
+        notes: dict[str, Any] = {}
+        if old and settings.stage2:
+            head, notes = self.train_balanced(extractor, frozen)
+
+        def features(indices: Tensor) -> Tensor:
+            parts = [frozen.plain(indices)] if old else []
+            return torch.cat([*parts, session.infer(extractor, self.x[indices])], dim=-1).mean(0)
+
+        first_new = len(self.y) - len(self.task.train)
+        kept = choose_exemplars(self.y, first_new, quota, features if settings.herding else None)
+        network = Network([*old, extractor], head).eval()
+        return Knowledge(network, {"memory.x": self.x[kept], "memory.y": self.y[kept]}, notes)
+
+    def train_extractor(self, extractor: Extractor, frozen: FrozenFeatures) -> nn.Linear:
+        """Stage 1: L = L_TET + L_aux + L_kd (Eq. 3), on the task's samples and the exemplars."""
+        settings, known, device = self.settings, self.task.known, self.processes.device
+        old_features = sum(old.feature_count for old in frozen.extractors)
+        heads = [new_head(old_features + extractor.feature_count, self.task.classes, device)]
+        if self.before and settings.auxiliary_head and self.task.new_classes:
+            heads.append(new_head(extractor.feature_count, len(self.task.new_classes) + 1, device))
+        head, *auxiliary = heads
+
+        def loss(inputs: Tensor, labels: Tensor, old: Tensor | None) -> Tensor:
+            new = extractor(inputs)
+            logits = head(new if old is None else torch.cat([old, new], dim=-1))
+            total = stage1_loss(logits, labels, settings)
+            if auxiliary:
+                total = total + stage1_loss(auxiliary[0](new), auxiliary_labels(labels, known), settings)
+            if self.before and settings.distillation:
+                total = total + distillation_loss(logits, self.before.network.classifier(old).detach())
+            return total
+
+        def suppress_old_to_new() -> None:
+            if settings.oton_suppression:
+                head.weight.detach()[known:, :old_features] = 0
+
+        descent = self.session.descent(extractor, *heads)
+        for epoch in self.session.epochs("stage 1", [extractor, *heads, descent.optimizer]):
+            if settings.schedule == "milestones" and 0 < epoch.number == round(
+                settings.warmup * settings.epochs
+            ):
+                for each in heads:  # DER starts its heads afresh when the warm-up ends
+                    each.load_state_dict(new_head(each.in_features, each.out_features, device).state_dict())
+            suppress_old_to_new()
+            for progress, batch in epoch.batches(len(self.y), settings.batch_size):
+                inputs, batch = self.session.my_inputs(self.x, batch)
+                old = frozen.for_training(epoch.number, batch, inputs) if self.before else None
+                descent.step(progress, loss, inputs, self.y[batch], old)
+                suppress_old_to_new()
+        return head
+
+    def train_balanced(
+        self, extractor: Extractor, frozen: FrozenFeatures
+    ) -> tuple[nn.Linear, dict[str, Any]]:
+        """Stage 2: all extractors frozen, a fresh classifier, and as many samples of each class."""
+        subset = balanced_subset(self.y)
+        newest = FrozenFeatures([extractor], self.x[subset], self.session)
+
+        def features(epoch: int, batch: Tensor) -> Tensor:
+            inputs = None if newest.views else self.inputs.augmented(newest.raw[batch])
+            parts = (
+                frozen.for_training(epoch, subset[batch], inputs),
+                newest.for_training(epoch, batch, inputs),
+            )
+            return torch.cat(parts, dim=-1).mean(0)
+
+        width = sum(each.feature_count for each in [*frozen.extractors, extractor])
+        head = new_head(width, self.task.classes, self.processes.device)
+        return head, train_classifier(head, features, self.y[subset], self.task.known, self.session)

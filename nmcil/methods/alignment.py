@@ -1,0 +1,88 @@
+"""ALADE-SNN's stage 2: a fresh classifier, trained on a balanced subset with adaptive logit alignment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nmcil.models.network import linear
+from nmcil.training.session import Session
+
+EFFECT = 8  # alpha: a correction has acted once the gap has shrunk by 1/8 of its start
+FADING = 4  # beta: and is spent once the gap shrinks at 1/4 of its fastest
+
+
+@dataclass
+class LogitOffset:
+    """Algorithm 1. The offset is added to new-class logits in the loss only, so the weights learn to lower them."""
+
+    value: float = 0.0
+    start_gap: float = 0.0
+    last_gap: float | None = None
+    fastest: float = 0.0
+
+    def update(self, gap: float) -> None:
+        """`gap` is an epoch's mean true-class logit of new classes less that of old ones, without the offset."""
+        if self.last_gap is None or gap * self.last_gap < 0 or self._spent(gap, self.last_gap):
+            self.value += gap
+            self.start_gap, self.fastest = gap, 0.0
+        elif abs(gap) > abs(self.start_gap):  # not in the paper, but in its authors' code
+            self.value += gap - self.start_gap
+            self.start_gap = gap
+        else:
+            self.fastest = max(self.fastest, abs(self.last_gap) - abs(gap))
+        self.last_gap = gap
+
+    def _spent(self, gap: float, last_gap: float) -> bool:
+        acted = abs(self.start_gap) - abs(gap) > abs(self.start_gap) / EFFECT
+        return acted and abs(last_gap) - abs(gap) < self.fastest / FADING
+
+
+def new_head(features: int, classes: int, device: torch.device) -> nn.Linear:
+    return linear(nn.init.kaiming_normal_(torch.empty(classes, features), nonlinearity="linear").to(device))
+
+
+def train_classifier(
+    head: nn.Linear, features: Callable[[int, Tensor], Tensor], labels: Tensor, known: int, session: Session
+) -> dict[str, list[float]]:
+    """Trains `head` on time-mean `features(epoch, indices)`, and returns each epoch's offset and gap.
+
+    Halfway, the rate falls to a tenth and alignment starts. Classes from `known` on are the new ones.
+    """
+    settings, epochs = session.settings, session.settings.stage2_epochs
+    optimizer = torch.optim.SGD([head.weight], settings.stage2_learning_rate, momentum=0.9, weight_decay=5e-4)
+    is_new = torch.arange(head.out_features, device=labels.device) >= known
+    aligns = settings.logit_alignment and bool(is_new.any())
+    log = nn.Module()
+    gaps = torch.zeros(epochs)
+    log.register_buffer("gaps", gaps)
+
+    for epoch in session.epochs("stage 2", [head, optimizer, log], epochs):
+        late = epoch.number >= epochs // 2
+        optimizer.param_groups[0]["lr"] = settings.stage2_learning_rate * (0.1 if late else 1)
+        offset = offsets_from(gaps.tolist())[epoch.number] * is_new if aligns else 0
+        true_logits = torch.empty(len(labels), device=labels.device)
+        for _, batch in epoch.batches(len(labels), settings.batch_size):
+            logits = head(features(epoch.number, batch))
+            optimizer.zero_grad()
+            functional.cross_entropy(logits + offset, labels[batch]).backward()
+            optimizer.step()
+            true_logits[batch] = logits.detach().gather(1, labels[batch, None])[:, 0]
+        if is_new.any():
+            gaps[epoch.number] = true_logits[labels >= known].mean() - true_logits[labels < known].mean()
+    return {
+        "logit_offsets": offsets_from(gaps.tolist()) if aligns else [0.0] * epochs,
+        "logit_gaps": gaps.tolist(),
+    }
+
+
+def offsets_from(gaps: list[float]) -> list[float]:
+    """The offset in force during each epoch. It depends only on the gaps of the epochs before."""
+    offset, values = LogitOffset(), []
+    for epoch, gap in enumerate(gaps):
+        values.append(offset.value)
+        if epoch >= len(gaps) // 2:
+            offset.update(gap)
+    return values

@@ -1,0 +1,56 @@
+"""iCaRL (Rebuffi et al., CVPR 2017): sigmoid distillation, herded exemplars, and the nearest mean of them."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nmcil.methods.exemplars import choose_exemplars, class_quota, members_by_class
+from nmcil.methods.learner import Knowledge, Learner, stored
+from nmcil.models.network import Network, linear
+
+
+class Icarl(Learner):
+    def learn(self) -> Knowledge:
+        settings, session, task = self.settings, self.session, self.task
+        quota = class_quota(settings, task.classes)
+        network = self.fixed_network()
+        teacher = deepcopy(network).eval()
+        if self.before and (memory := self.before.exemplars()):
+            self.x, self.y = torch.cat([memory[0], self.x]), torch.cat([memory[1], self.y])
+        distilled = task.known if task.new_classes else 0
+
+        def loss(inputs: Tensor, labels: Tensor) -> Tensor:
+            targets = functional.one_hot(labels, task.classes).float()
+            if distilled:
+                with torch.no_grad():
+                    targets[:, :distilled] = teacher(inputs).mean(0)[:, :distilled].sigmoid()
+            return functional.binary_cross_entropy_with_logits(
+                network(inputs).mean(0)[:, : task.classes], targets
+            )
+
+        descent = session.descent(network)
+        for epoch in session.epochs("training", [network, descent.optimizer]):
+            for progress, batch in epoch.batches(len(self.y), settings.batch_size):
+                inputs, batch = session.my_inputs(self.x, batch)
+                descent.step(progress, loss, inputs, self.y[batch])
+
+        deployed = self.deployable(network)
+
+        def features(indices: Tensor) -> Tensor:
+            return session.infer(deployed.features, self.x[indices]).mean(0)
+
+        kept = choose_exemplars(self.y, len(self.y) - len(task.train), quota, features)
+        state = stored(working=network) | {"memory.x": self.x[kept], "memory.y": self.y[kept]}
+        return Knowledge(
+            Network(deployed.extractors, linear(class_means(features(kept), self.y[kept]))).eval(), state
+        )
+
+
+def class_means(features: Tensor, labels: Tensor) -> Tensor:
+    """Unit-length means of unit-length features. The nearest has the largest dot product: a linear classifier."""
+    features = functional.normalize(features, dim=1)
+    return functional.normalize(
+        torch.stack([features[rows].mean(0) for rows in members_by_class(labels)]), dim=1
+    )

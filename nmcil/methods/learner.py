@@ -1,0 +1,94 @@
+"""What a method is: a step from what was known before a task to what is known after it."""
+
+from abc import ABC, abstractmethod
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nmcil.errors import InputError
+from nmcil.models.layout import backbone_layout
+from nmcil.models.network import Extractor, Network, linear
+from nmcil.models.neuron import Neuron
+from nmcil.store.files import Tensors
+from nmcil.training.session import Session, with_prefix_removed
+from nmcil.training.tasks import Task
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """All that passes from one task to the next, and all that a run stores of a task.
+
+    `network` is the deployable one, in eval mode, and is never changed again. In `state`, exemplars are
+    `memory.x` and `memory.y`. Entries under `model.` are tied to the network's shape: compression drops
+    them, and the method starts them afresh from `network`.
+    """
+
+    network: Network
+    state: Tensors
+    notes: dict[str, Any] = field(default_factory=dict)  # diagnostics for metrics.json
+    companions: dict[str, Network] = field(default_factory=dict)  # other models whose accuracy is reported
+
+    def exemplars(self) -> tuple[Tensor, Tensor] | None:
+        if "memory.y" not in self.state:
+            return None
+        filled = self.state["memory.y"] >= 0
+        return self.state["memory.x"][filled], self.state["memory.y"][filled]
+
+
+class Learner(ABC):
+    """Learns one task. `outputs` is the number of classes that the run is known to reach."""
+
+    def __init__(self, task: Task, before: Knowledge | None, session: Session, outputs: int) -> None:
+        self.task, self.before, self.session, self.outputs = task, before, session, outputs
+        self.settings, self.inputs, self.processes = session.settings, session.inputs, session.processes
+        self.x, self.y = session.tensors(task.train)
+
+    @abstractmethod
+    def learn(self) -> Knowledge: ...
+
+    def new_extractor(self) -> Extractor:
+        settings, form = self.settings, self.inputs.form
+        if settings.backbone != "mlp" and len(form.shape) != 3:
+            raise InputError(f"{settings.backbone} needs images, and these are vectors. Use --backbone mlp.")
+        layout = backbone_layout(
+            settings.backbone, settings.width, form.shape, settings.stem_stride, settings.batch_norm
+        )
+        neuron = Neuron(settings.neuron, settings.decay, settings.threshold)
+        steps = self.x.shape[1] if form.kind == "events" else settings.time_steps
+        return Extractor(layout, neuron, steps).to(self.processes.device)
+
+    def fixed_network(self, name: str = "working") -> Network:
+        """A trainable copy of the stored model of this name, or a new one. Its head has all `outputs`."""
+        extractors = deepcopy(self.before.network.extractors) if self.before else [self.new_extractor()]
+        features = sum(extractor.feature_count for extractor in extractors)
+        self.session.seed("head")  # models that start together start equal
+        weight = nn.init.xavier_uniform_(torch.empty(self.outputs, features), gain=2**0.5)
+        network = Network(extractors, linear(weight, torch.zeros(self.outputs))).to(self.processes.device)
+        if self.before:
+            kept = (
+                with_prefix_removed(self.before.state, f"model.{name}.") or self.before.network.state_dict()
+            )
+            for key, tensor in network.state_dict().items():
+                (tensor[: len(kept[key])] if tensor.ndim else tensor).copy_(
+                    kept[key]
+                )  # the head may have grown
+        return network.train().requires_grad_()
+
+    def deployable(self, network: Network) -> Network:
+        """A copy with only the classes seen so far."""
+        head, seen = network.classifier, self.task.classes
+        return Network(deepcopy(network.extractors), linear(head.weight[:seen], head.bias[:seen])).eval()
+
+
+def stored(**parts: nn.Module) -> Tensors:
+    """The parts' tensors as `Knowledge.state` names them: `memory` as it is, and the others under `model.`."""
+    prefixes = {name: "memory." if name == "memory" else f"model.{name}." for name in parts}
+    return {k: v for name, part in parts.items() for k, v in part.state_dict(prefix=prefixes[name]).items()}
+
+
+def grown(tensor: Tensor, rows: int) -> Tensor:
+    """The tensor with rows of zeros added, up to `rows`."""
+    return torch.cat([tensor, tensor.new_zeros(rows - len(tensor), *tensor.shape[1:])])

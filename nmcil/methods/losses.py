@@ -1,0 +1,42 @@
+"""Losses on per-step logits [steps, batch, classes]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nmcil.config.settings import Settings
+
+TET_LEVEL = 1.0  # phi, the value that TET's regulariser draws logits to
+DISTILLATION_TEMPERATURE = 2.0
+
+
+def tet_loss(logits: Tensor, labels: Tensor, regulariser: float) -> Tensor:
+    """(1 - lambda) * mean_t CE(O_t, y) + lambda * mean (O_t - phi)^2 (ALADE-SNN, Eq. 2)."""
+    entropy = functional.cross_entropy(logits.flatten(0, 1), labels.repeat(len(logits)))
+    return torch.lerp(entropy, (logits - TET_LEVEL).square().mean(), regulariser)
+
+
+def rate_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy of the time-mean logits."""
+    return functional.cross_entropy(logits.mean(0), labels)
+
+
+def stage1_loss(logits: Tensor, labels: Tensor, settings: Settings) -> Tensor:
+    logits = logits.float()
+    return (
+        tet_loss(logits, labels, settings.tet_regulariser) if settings.tet_loss else rate_loss(logits, labels)
+    )
+
+
+def auxiliary_labels(labels: Tensor, known: int) -> Tensor:
+    """0 for any old class, and 1 to n for the new ones."""
+    return (labels - known + 1).clamp(min=0)
+
+
+def distillation_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    """KL(teacher || student) of the softened time-mean logits, over the teacher's classes, without a T^2."""
+    softened = (
+        (logits.float().mean(0)[:, : teacher.shape[-1]] / DISTILLATION_TEMPERATURE).log_softmax(1)
+        for logits in (student, teacher)
+    )
+    return functional.kl_div(next(softened), next(softened), reduction="batchmean", log_target=True)

@@ -1,0 +1,51 @@
+"""A memory in which every sample of the stream is equally likely to be (Vitter 1985)."""
+
+import torch
+from torch import Tensor, nn
+
+from nmcil.methods.learner import Learner
+from nmcil.training.session import with_prefix_removed
+
+
+class Reservoir(nn.Module):
+    """Raw samples `x` and their labels `y`, -1 in the slots still empty."""
+
+    x: Tensor
+    y: Tensor
+    seen: Tensor
+
+    def __init__(self, capacity: int, like: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("x", like.new_zeros(capacity, *like.shape[1:]))
+        self.register_buffer("y", torch.full((capacity,), -1, device=like.device))
+        self.register_buffer("seen", torch.tensor(0))
+
+    @classmethod
+    def of(cls, learner: Learner) -> "Reservoir":
+        """The learner's memory as the last task left it, in a type that holds the new samples too."""
+        kept = with_prefix_removed(learner.before.state, "memory.") if learner.before else {}
+        like = learner.x[:0].to(torch.promote_types(learner.x.dtype, kept.get("x", learner.x).dtype))
+        reservoir = cls(learner.settings.memory, like)
+        reservoir.load_state_dict(kept, strict=False)
+        return reservoir
+
+    def __len__(self) -> int:
+        return min(int(self.seen), len(self.y))
+
+    def draw(self, count: int) -> Tensor:
+        """Random filled slots, without replacement."""
+        return torch.randperm(len(self))[:count]
+
+    def offer(self, x: Tensor, y: Tensor) -> tuple[list[int], list[int]]:
+        """The n-th arrival takes a random slot with probability capacity / n. Returns (slots, rows taken)."""
+        capacity, taken = len(self.y), {}
+        for row, chance in enumerate(torch.rand(len(y), dtype=torch.float64).tolist()):
+            arrival = int(self.seen) + row
+            slot = arrival if arrival < capacity else int(chance * (arrival + 1))
+            if slot < capacity:
+                taken[slot] = row
+        self.seen += len(y)
+        slots, rows = list(taken), list(taken.values())
+        if taken:
+            self.x[slots], self.y[slots] = x[rows].to(self.x.dtype), y[rows]
+        return slots, rows

@@ -1,0 +1,1 @@
+"""What every method's loop is built from, and the loop over tasks around them."""

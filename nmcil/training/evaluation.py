@@ -1,0 +1,73 @@
+"""Measuring a network on the samples that a run holds."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from nmcil.data import Samples
+from nmcil.models.network import Extractor, Network
+from nmcil.training.descent import silent_network
+from nmcil.training.session import Session
+
+
+class HeldOut:
+    """Samples that are never trained on, task by task.
+
+    An extractor object is never changed once a method has handed it out, so its features are kept as long as
+    it lives, up to `cache_mb`.
+    """
+
+    def __init__(self, parts: list[Samples]) -> None:
+        self.parts = parts
+        self._features: WeakKeyDictionary[Extractor, dict[int, Tensor]] = WeakKeyDictionary()
+
+    def labels(self) -> Tensor:
+        return torch.cat([torch.as_tensor(part.y) for part in self.parts])
+
+    @torch.no_grad()
+    def logits(self, network: Network, session: Session) -> Tensor:
+        """Time-mean logits [samples, classes], on the CPU."""
+        logits = []
+        for index, part in enumerate(self.parts):
+            if len(part):
+                features = [
+                    self._mean_features(extractor, index, session) for extractor in network.extractors
+                ]
+                logits.append(network.classifier(torch.cat(features, dim=1)).cpu())
+        return torch.cat(logits)
+
+    def accuracy(self, network: Network, session: Session) -> float | None:
+        labels = self.labels()
+        return _mean(100.0 * (self.logits(network, session).argmax(1) == labels)) if len(labels) else None
+
+    def measure(self, network: Network, session: Session, known: int) -> dict[str, Any]:
+        """Accuracy in all and by task, and the papers' comparison of the `known` classes with the new ones."""
+        logits, labels = self.logits(network, session), self.labels()
+        if (logits == network.classifier.bias.cpu()).all():
+            raise silent_network(session.task)
+        correct = 100.0 * (logits.argmax(1) == labels)
+        true_logits, old = logits.gather(1, labels[:, None]), labels < known
+        return {
+            "accuracy": _mean(correct),
+            "accuracy_by_task": [_mean(part) for part in correct.split([len(part) for part in self.parts])],
+            "old_accuracy": _mean(correct[old]),
+            "new_accuracy": _mean(correct[~old]),
+            "old_logit": _mean(true_logits[old]),
+            "new_logit": _mean(true_logits[~old]),
+        }
+
+    def _mean_features(self, extractor: Extractor, index: int, session: Session) -> Tensor:
+        kept = self._features.setdefault(extractor, {})
+        if index in kept:
+            return kept[index]
+        features = session.infer(extractor, session.tensors(self.parts[index])[0]).mean(0)
+        size = sum(tensor.nbytes for parts in self._features.values() for tensor in parts.values())
+        if size + features.nbytes <= session.settings.cache_mb << 20:
+            kept[index] = features
+        return features
+
+
+def _mean(values: Tensor) -> float | None:
+    return values.double().mean().item() if len(values) else None
