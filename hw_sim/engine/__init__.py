@@ -1,0 +1,1 @@
+"""The event-driven engine: it runs a network and counts what happens."""

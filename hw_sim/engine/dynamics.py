@@ -1,0 +1,140 @@
+"""The nodes that remember: neurons and delays. NIR's equations are stepped by forward Euler, in float32."""
+
+from dataclasses import dataclass
+
+import nir
+import numpy as np
+
+from hw_sim.engine import kernels
+from hw_sim.engine.signals import Signal, blank_marks, scratch
+from hw_sim.errors import InputError
+from hw_sim.graph.geometry import LANES, Grid, aligned
+from hw_sim.graph.limits import MAX_DELAY_STEPS, MAX_NEURONS, check_limit
+from hw_sim.graph.nodes import Node
+
+_NO_MARKS = np.empty((0, 0, 0), np.uint8)
+_NO_TRACE = np.empty((0, 0, 0), np.float32)
+Values = np.ndarray | float
+
+
+@dataclass
+class Response:
+    signal: Signal
+    idle: np.ndarray  # marks of the neurons that had neither a voltage nor an input; empty unless asked for
+    voltages: list[np.ndarray]
+
+
+class Neurons:
+    """Any neuron node, as one or two stages of v = decay * v + gain * input + drift.
+
+    A current-based neuron's first stage is its synaptic current.
+    """
+
+    def __init__(self, node: Node, dt: float | None, resolution: float) -> None:
+        self.grid, self.spiking, self.resolution = node.grid, node.spiking, resolution
+        op, values = node.op, node.values
+        if isinstance(op, nir.Threshold):
+            self.stages = [_stage(node.grid, 0, 1, threshold=values("threshold"))]
+            return
+        step = _require_dt(node, dt)
+        firing = {"threshold": values("v_threshold"), "reset": values("v_reset")} if node.spiking else {}
+        self.stages = []
+        if isinstance(op, (nir.I, nir.IF)):
+            self.stages.append(_stage(node.grid, 1, step * values("r"), **firing))
+            return
+        current_based = isinstance(op, (nir.CubaLI, nir.CubaLIF))
+        if current_based:
+            rate = _rate(node, "tau_syn", step)
+            self.stages.append(_stage(node.grid, 1 - rate, rate * values("w_in")))
+        rate, rest = _rate(node, "tau_mem" if current_based else "tau", step), values("v_leak")
+        self.stages.append(_stage(node.grid, 1 - rate, rate * values("r"), rate * rest, rest=rest, **firing))
+
+    def __call__(
+        self, currents: np.ndarray, steps: int, voltages: list[np.ndarray] | None, keep: bool, find_idle: bool
+    ) -> Response:
+        """Step through currents [steps or 1, samples, slots], from `voltages` or from rest.
+
+        The voltages that it returns outlive the next call only if `keep` is set.
+        """
+        shape = currents.shape[1:]
+        from_rest = voltages is None
+        if voltages is None:
+            voltages = [aligned(shape) if keep else scratch("voltages", shape) for _ in self.stages]
+        spikes = blank_marks(steps, shape[0], self.grid)
+        idle = np.zeros_like(spikes) if find_idle else _NO_MARKS
+        for parameters, voltage in zip(self.stages, voltages, strict=True):
+            fires = self.spiking and parameters is self.stages[-1]
+            trace = _NO_TRACE if fires else aligned((steps, *shape))
+            kernels.integrate(currents, parameters, voltage, from_rest, self.resolution, spikes, idle, trace)
+            currents = trace
+        signal = Signal(self.grid, marks=spikes) if self.spiking else Signal(self.grid, values=currents)
+        return Response(signal, idle, voltages)
+
+
+class Delay:
+    """y(t) = x(t - delay), with a whole number of steps for each element."""
+
+    def __init__(self, node: Node, dt: float | None) -> None:
+        steps = node.values("delay").astype(np.float64)
+        if steps.any():
+            steps /= _require_dt(node, dt)
+        check_limit(f"the delay of {node.name!r} in steps", int(steps.max()), MAX_DELAY_STEPS)
+        check_limit(f"the history of {node.name!r}", int(steps.max()) * node.size, MAX_NEURONS)
+        whole = np.rint(steps)
+        if not np.allclose(steps, whole, rtol=1e-4, atol=0):
+            uneven = steps[np.argmax(abs(steps - whole))]
+            raise node.error(f"has a delay of {uneven:.4g} steps. Pass a --dt that divides every delay")
+        self.grid = node.grid
+        self.lags = node.grid.pack(whole - bool(node.late_sources), dtype=np.int64)
+        self.longest = int(self.lags.max())
+
+    def __call__(self, values: np.ndarray, start: int, ring: np.ndarray | None) -> tuple[Signal, np.ndarray]:
+        """Delay values [steps, samples, slots], the first of which is step `start`. `ring` holds the past."""
+        if ring is None:
+            ring = np.zeros((self.longest + len(values), *values.shape[1:]), np.float32)
+        now = start + np.arange(len(values))
+        ring[now % len(ring)] = values
+        delayed = np.take_along_axis(ring, (now[:, None, None] - self.lags) % len(ring), axis=0)
+        return Signal(self.grid, values=np.ascontiguousarray(delayed)), ring
+
+
+def _require_dt(node: Node, dt: float | None) -> np.float32:
+    if dt is None:
+        raise InputError(
+            f"Node {node.name!r} ({node.type}) depends on the length of a step, which NIR does not store. "
+            "Pass --dt, in the graph's unit of time: often 1e-4 from snnTorch, 1e-3 from Norse, 1 from Sinabs."
+        )
+    return np.float32(dt)
+
+
+def _rate(node: Node, tau: str, step: np.float32) -> np.ndarray:
+    """dt / tau. Both are float32, so that a tau written as twice dt gives exactly one half."""
+    shortest = node.values(tau).min()
+    if step > shortest * 1.0001:
+        raise node.error(
+            f"has a {tau} of {shortest:g}, shorter than the step of {step:g}, so it would oscillate. "
+            "Pass the --dt that the graph was written for"
+        )
+    return step / node.values(tau)
+
+
+def _stage(
+    grid: Grid,
+    decay: Values,
+    gain: Values,
+    drift: Values = 0,
+    threshold: Values = np.inf,
+    reset: Values = 0,
+    rest: Values = 0,
+) -> np.ndarray:
+    """Parameters as `kernels.integrate` reads them: those of one position, if all positions agree."""
+    rows = [
+        np.broadcast_to(row, grid.size).reshape(grid.channels, grid.positions)
+        for row in (decay, gain, drift, threshold, reset, rest)
+    ]
+    if all((row == row[:, :1]).all() for row in rows):
+        rows, grid = [row[:, :1] for row in rows], Grid(1, 1, grid.channels)
+    packed = grid.pack(np.stack(rows).reshape(len(rows), -1))  # padding stays at 0, which is not above 0
+    blocks = aligned((grid.slots // LANES, len(rows), LANES))
+    blocks[:] = packed.reshape(len(rows), -1, LANES).swapaxes(0, 1)
+    return blocks

@@ -1,0 +1,87 @@
+"""A network made ready to run."""
+
+from collections import Counter
+from math import isfinite
+from numbers import Real
+
+import nir
+
+from hw_sim.engine.dynamics import Delay, Neurons
+from hw_sim.engine.synapses import Pool, Synapses
+from hw_sim.errors import InputError
+from hw_sim.graph.network import Network
+from hw_sim.graph.nodes import CONVOLUTIONS, MATRICES, POOLS, WIRES, Node
+
+_SLOTS_AT_ONCE = 2**18  # of the widest node: small enough to stay in the cache, large enough to hide Python
+_SANAFE_RESOLUTION = 1 / 64
+
+
+class Program:
+    """Each node's arrays, arranged for the kernels. All threads share it and none changes it.
+
+    Under `sanafe_rules` a spike arrives one step after it is sent, and a decayed voltage is truncated.
+    """
+
+    def __init__(
+        self, network: Network, dt: float | None, analog_input: bool, sanafe_rules: bool = False
+    ) -> None:
+        if dt is not None and not (isinstance(dt, Real) and isfinite(dt) and 1e-30 < dt < 1e30):
+            raise InputError(f"The length of a step must be a positive number, not {dt!r}. Correct --dt.")
+        self.network, self.analog_input, self.sanafe_rules = network, analog_input, sanafe_rules
+        self.analog = network.analog_senders(analog_input)
+        ends = network.input, network.output
+        self.nodes = [n for n in network.nodes if n in ends or not (n.silent or isinstance(n.op, WIRES))]
+        if sanafe_rules:
+            self._check_sanafe_rules()
+
+        resolution = _SANAFE_RESOLUTION if sanafe_rules else 0.0
+        self.neurons = {n: Neurons(n, dt, resolution) for n in self.nodes if n.neurons}
+        self.delays = {n: Delay(n, dt) for n in self.nodes if isinstance(n.op, nir.Delay)}
+        self.pools = {n: Pool(n) for n in self.nodes if isinstance(n.op, POOLS)}
+        self.scales = {n: n.grid.pack(n.values("scale")) for n in self.nodes if isinstance(n.op, nir.Scale)}
+        self.synapses = {n: Synapses(n) for n in self.nodes if isinstance(n.op, (*CONVOLUTIONS, *MATRICES))}
+
+        self.remembered = {source for node in self.nodes for source in node.late_sources}
+        listeners = Counter(source for node in self.nodes for source in node.sources)
+        # Synapses with one listener add straight into its input.
+        self.fused = {
+            source
+            for node in self.nodes
+            for source in node.sources
+            if source in self.synapses and listeners[source] == 1 and source.grid == node.input_grid
+        } - self.remembered
+        self.depths = self._depths()
+        self._widest = max(max(node.grid.slots, node.input_grid.slots) for node in self.nodes)
+
+    def hears_analog(self, node: Node) -> bool:
+        return any(source in self.analog for source in (*node.sources, *node.late_sources))
+
+    def dense_operations(self, node: Node) -> int:
+        """The operations of one step in which no input is zero."""
+        if node in self.synapses:
+            return int(self.synapses[node].fan_out.sum(dtype=int))
+        return int((self.scales[node] != 0).sum()) if node in self.scales else 0
+
+    def piece(self, steps: int) -> tuple[int, int]:
+        """How many samples and steps to take through each node at a time."""
+        frames = _SLOTS_AT_ONCE // self._widest
+        stretch = 1 if self.remembered else min(steps, max(frames, 4))
+        return min(max(frames // stretch, 1), 32), stretch
+
+    def _depths(self) -> dict[Node, int]:
+        """How many steps after the input each node would run, if a spike took a step to arrive."""
+        depths: dict[Node, int] = {}
+        for node in self.nodes:
+            arrivals = (
+                depths[source] + (source.spiking or (source is self.network.input and not self.analog_input))
+                for source in node.sources
+            )
+            depths[node] = max(arrivals, default=0)
+        return depths
+
+    def _check_sanafe_rules(self) -> None:
+        if self.analog_input or self.network.recurrent:
+            raise InputError("SANA-FE's step rules need event input and a graph without loops.")
+        for node in self.nodes:
+            if node.neurons and not isinstance(node.op, (nir.IF, nir.LIF)):
+                raise node.error("has no counterpart under SANA-FE's step rules, which know IF and LIF")

@@ -1,0 +1,153 @@
+"""Taking a few samples through a program: node by node, a stretch of steps at a time."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from hw_sim.engine.program import Program
+from hw_sim.engine.signals import Signal, scratch
+from hw_sim.graph.geometry import aligned
+from hw_sim.graph.nodes import Node
+
+
+class Watcher(Protocol):
+    """Sees what the input, each neuron node and the output send."""
+
+    needs_idle: bool
+
+    def see(self, node: Node, steps: range, signal: Signal, idle: np.ndarray | None) -> None: ...
+
+
+@dataclass
+class _Deferred:
+    """The input of fused synapses, kept until their listener has somewhere to add their answer."""
+
+    node: Node
+    signal: Signal
+
+    @property
+    def steps(self) -> int:
+        return self.signal.steps
+
+
+class Run:
+    """The state of a few samples. `counts` is keyed by (node, name of the count)."""
+
+    def __init__(self, program: Program, watchers: Sequence[Watcher]) -> None:
+        self.program, self.watchers = program, watchers
+        self.counts: Counter[tuple[Node, str]] = Counter()
+        self._find_idle = any(watcher.needs_idle for watcher in watchers)
+        self._memory: dict[Node, Any] = {}  # voltages, and the past of delays
+        self._sent: dict[Node, Signal] = {}  # in the stretch before
+        self._signals: dict[Node, Signal | _Deferred] = {}
+
+    def play(self, inputs: np.ndarray, steps: int) -> None:
+        """Run inputs [samples, steps, size]. One step of input stands for all of them."""
+        self._samples = len(inputs)
+        stretch = self.program.piece(steps)[1]
+        first = self.program.network.input
+        for start in range(0, steps, stretch):
+            self._steps = range(start, min(start + stretch, steps))
+            self._goes_on = self._steps.stop < steps
+            given = inputs if inputs.shape[1] == 1 else inputs[:, start : start + stretch]
+            self._send(first, Signal(first.grid, values=first.grid.pack(given.swapaxes(0, 1))))
+            for node in self.program.nodes:
+                if node is not first:
+                    self._advance(node)
+            self._sent |= {node: self._whole(self._signals[node]) for node in self.program.remembered}
+
+    def _advance(self, node: Node) -> None:
+        program = self.program
+        if node in program.neurons:
+            self._integrate(node)
+        elif node in program.synapses:
+            deferred = _Deferred(node, self._input(node))
+            self._signals[node] = deferred if node in program.fused else self._whole(deferred)
+        elif node in program.pools:
+            self._signals[node] = program.pools[node](self._input(node))
+        elif node in program.scales:
+            self._scale(node, self._input(node).dense(), program.scales[node])
+        elif node in program.delays:
+            values = self._input(node).dense()
+            values = np.broadcast_to(values, (len(self._steps), *values.shape[1:]))
+            delayed = program.delays[node](values, self._steps.start, self._memory.get(node))
+            self._signals[node], self._memory[node] = delayed
+        else:
+            self._send(node, self._input(node))
+
+    def _integrate(self, node: Node) -> None:
+        heard = self._heard(node)
+        for source, signal in heard:
+            if isinstance(signal, Signal) and source not in self.program.analog:
+                self._count(node, "synaptic_ops", signal.count(), signal.steps)  # an identity shortcut
+        currents = self._sum(node, [signal for _, signal in heard], reuse=True)
+        response = self.program.neurons[node](
+            currents, len(self._steps), self._memory.get(node), self._goes_on, self._find_idle
+        )
+        self._memory[node] = response.voltages
+        self._count(node, "neuron_updates", node.neurons * self._samples, 1)
+        if node.spiking:
+            self.counts[node, "spikes"] += response.signal.count()
+        self._send(node, response.signal, response.idle)
+
+    def _scale(self, node: Node, values: np.ndarray, scale: np.ndarray) -> None:
+        met = values[..., scale != 0]
+        if self.program.hears_analog(node):
+            self._count(node, "macs", int(np.count_nonzero(met)), len(values))
+        else:
+            self._count(node, "synaptic_ops", int(np.abs(met).sum(dtype=np.float64)), len(values))
+        self._signals[node] = Signal(node.grid, values=values * scale)
+
+    def _send(self, node: Node, signal: Signal, idle: np.ndarray | None = None) -> None:
+        for watcher in self.watchers:
+            watcher.see(node, self._steps, signal, idle)
+        self._signals[node] = signal
+        if self.program.sanafe_rules:
+            self._signals[node], self._sent[node] = signal.shifted(self._sent.get(node)), signal
+
+    def _count(self, node: Node, name: str, amount: int, steps: int) -> None:
+        """Count work that was done for `steps` steps: for all, or once for a signal that never changes."""
+        self.counts[node, name] += amount * len(self._steps) // steps
+
+    def _heard(self, node: Node) -> list[tuple[Node, Signal | _Deferred]]:
+        heard = [(source, self._signals[source]) for source in node.sources]
+        return heard + [(source, self._sent[source]) for source in node.late_sources if source in self._sent]
+
+    def _input(self, node: Node) -> Signal:
+        parts = [signal for _, signal in self._heard(node)]
+        if len(parts) == 1 and isinstance(parts[0], Signal):
+            return parts[0].on(node.input_grid)
+        return Signal(node.input_grid, values=self._sum(node, parts))
+
+    def _sum(self, node: Node, parts: list[Signal | _Deferred], reuse: bool = False) -> np.ndarray:
+        """What a node hears, as [steps or 1, samples, slots]."""
+        steps = max((part.steps for part in parts), default=1)
+        shape = steps, self._samples, node.input_grid.slots
+        totals = scratch("currents", shape) if reuse else aligned(shape)
+        blank = True
+        for part in sorted(parts, key=lambda part: isinstance(part, Signal)):
+            if isinstance(part, _Deferred) and part.steps == steps:
+                self._transmit(part, totals, overwrite=blank)
+            else:
+                if blank:
+                    totals.fill(-0.0)
+                self._whole(part).on(node.input_grid).add_to(totals)
+            blank = False
+        if blank:
+            totals.fill(-0.0)
+        return totals
+
+    def _whole(self, part: Signal | _Deferred) -> Signal:
+        if isinstance(part, Signal):
+            return part
+        totals = aligned((part.steps, self._samples, part.node.grid.slots))
+        self._transmit(part, totals, overwrite=True)
+        return Signal(part.node.grid, values=totals)
+
+    def _transmit(self, part: _Deferred, totals: np.ndarray, overwrite: bool) -> None:
+        analog = self.program.hears_analog(part.node)
+        operations = self.program.synapses[part.node].add_to(totals, part.signal, overwrite, analog)
+        self._count(part.node, "macs" if analog else "synaptic_ops", operations, part.steps)

@@ -1,0 +1,76 @@
+"""Checking inputs, and sharing their samples among threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TypeVar
+
+import numba
+import numpy as np
+
+from hw_sim.engine.program import Program
+from hw_sim.errors import InputError
+from hw_sim.graph.network import Network
+
+Result = TypeVar("Result")
+_MAX_EVENTS = 2**24  # in one slot: float32 counts exactly up to here
+_MAX_STEPS = 10**7
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: np.ndarray  # [samples, steps, size], with one step for a static input
+    steps: int
+
+    @property
+    def analog(self) -> bool:
+        return self.inputs.dtype.kind == "f"
+
+
+def check_batch(network: Network, inputs: np.ndarray, steps: int | None) -> Batch:
+    if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= _MAX_STEPS):
+        raise InputError(
+            f"The number of steps must be a whole number from 1 to {_MAX_STEPS:,}, not {steps!r}."
+        )
+    inputs = np.asarray(inputs)
+    axes = ["samples", "steps"] if steps is None else ["samples"]
+    if inputs.shape[len(axes) :] != network.input.shape or not inputs.size:
+        expected = ", ".join([*axes, *map(str, network.input.shape)])
+        raise InputError(f"The input has the shape {list(inputs.shape)}, and the graph needs [{expected}].")
+    if inputs.dtype.kind not in "biuf":
+        raise InputError(
+            f"The input has the type {inputs.dtype}. Give integers for events, floats for analog."
+        )
+    largest = float(np.finfo(np.float32).max) if inputs.dtype.kind == "f" else _MAX_EVENTS
+    if not (-largest <= float(inputs.min()) and float(inputs.max()) <= largest):
+        raise InputError(f"The input holds NaN, or values beyond {largest:.3g}. Clean or rescale it.")
+    inputs = inputs.reshape(len(inputs), -1, network.input.size)
+    return Batch(inputs, inputs.shape[1] if steps is None else int(steps))
+
+
+def in_pieces(
+    program: Program, batches: Iterable[Batch], work: Callable[[Batch], Result]
+) -> Iterator[Result]:
+    """Apply `work` to a few samples at a time on every core, and give the results in order.
+
+    Only a few pieces are under way at once. Their size depends on the graph, never on the number of threads.
+    """
+    threads = numba.config.NUMBA_NUM_THREADS
+    under_way: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for batch in batches:
+            if batch.analog != program.analog_input:
+                raise InputError(
+                    "Some batches hold events (integers) and some analog values (floats). Use one."
+                )
+            samples = program.piece(batch.steps)[0]
+            for start in range(0, len(batch.inputs), samples):
+                # A copy, since the caller may fill the same array with its next batch.
+                piece = Batch(batch.inputs[start : start + samples].copy(), batch.steps)
+                under_way.append(pool.submit(work, piece))
+                if len(under_way) > 2 * threads:
+                    yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()

@@ -1,0 +1,108 @@
+"""Convolutions, matrices and pools, arranged so that an event finds its targets at once."""
+
+from math import gcd
+
+import nir
+import numpy as np
+
+from hw_sim.engine import kernels
+from hw_sim.engine.signals import Signal, as_frames
+from hw_sim.graph.geometry import LANES, Window, aligned
+from hw_sim.graph.nodes import Node
+
+
+class Synapses:
+    """A convolution or a matrix: y = W x + b.
+
+    Zeros are stored as -0.0, which changes no sum and so leaves untouched neurons recognisable.
+    """
+
+    def __init__(self, node: Node) -> None:
+        source, grid = node.input_grid, node.grid
+        kernel = node.kernel()
+        tap_order = _tap_order(node.windows[1])
+        weights = aligned((source.pitch, *kernel.shape[2:], grid.pitch))
+        weights.fill(-0.0)
+        for start in range(0, grid.channels, 64):  # in bands, which transposes several times faster
+            band = kernel[start : start + 64].transpose(1, 2, 3, 0)[:, :, tap_order]
+            weights[: source.channels, ..., start : start + band.shape[-1]] = band
+        zeros = weights == 0
+        weights[zeros] = -0.0
+        self.weights = weights.reshape(source.pitch, -1)
+
+        bias = getattr(node.op, "bias", None)
+        self.bias = np.full(grid.pitch, -0.0, np.float32)
+        if bias is not None:
+            self.bias[: grid.channels] = np.where(np.ravel(bias) == 0, -0.0, np.ravel(bias))
+
+        self.position_of = np.repeat(np.arange(source.positions, dtype=np.int32), source.pitch // LANES)
+        self.first_run, self.runs = _runs(node)
+        per_tap = (grid.pitch - zeros.sum(axis=-1))[:, :, np.argsort(tap_order)]
+        self.fan_out = _fan_out(per_tap, *node.windows)
+
+    def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> int:
+        """Add its answer to totals [steps, samples, slots], and return the operations that took."""
+        return kernels.scatter(
+            *signal.events(),
+            self.position_of,
+            self.first_run,
+            self.runs,
+            self.weights,
+            self.fan_out,
+            self.bias,
+            as_frames(totals),
+            overwrite,
+            analog,
+        )
+
+
+class Pool:
+    """The sum over a window, or that sum divided by the window's size, padding included."""
+
+    def __init__(self, node: Node) -> None:
+        self.grid = node.grid
+        self.first_run, self.runs = _runs(node)
+        rows, columns = node.windows
+        self.divisor = rows.taps * columns.taps if isinstance(node.op, nir.AvgPool2d) else 1
+
+    def __call__(self, signal: Signal) -> Signal:
+        totals = np.zeros((*signal.stored.shape[:2], self.grid.slots), np.float32)
+        kernels.pool(*signal.events(), self.grid.pitch, self.first_run, self.runs, as_frames(totals))
+        if self.divisor > 1:
+            totals /= self.divisor
+        return Signal(self.grid, values=totals)
+
+
+def _tap_order(window: Window) -> np.ndarray:
+    """The order of column taps in which those that one event uses lie side by side, like their outputs."""
+    taps = np.arange(window.taps)
+    return np.lexsort((-taps, taps % (window.stride // gcd(window.stride, window.dilation))))
+
+
+def _runs(node: Node) -> tuple[np.ndarray, np.ndarray]:
+    """For each input position, its stretches of (first total, first weight, length), and where they start."""
+    rows, columns = node.windows
+    y, output_y, tap_y = rows.links().T[:, :, None]
+    x, output_x, tap_x = columns.links().T
+    place = np.argsort(_tap_order(columns))[tap_x]
+    starts = np.ones(len(x), bool)
+    starts[1:] = (np.diff(x) != 0) | (np.diff(output_x) != 1) | (np.diff(place) != 1)
+    lengths = np.diff(np.flatnonzero(starts), append=len(x))
+
+    position = (y * columns.inputs + x[starts]).ravel()
+    parts = output_y * columns.outputs + output_x[starts], tap_y * columns.taps + place[starts], lengths
+    runs = np.stack(np.broadcast_arrays(*parts), axis=-1).reshape(-1, 3) * node.grid.pitch
+    order = np.argsort(position, kind="stable")
+    return np.searchsorted(position[order], np.arange(node.input_grid.positions + 1)), runs[order]
+
+
+def _fan_out(per_tap: np.ndarray, rows: Window, columns: Window) -> np.ndarray:
+    """The non-zero weights that each input slot meets, from their number per [channel, row tap, column tap]."""
+    counts = per_tap.transpose(1, 2, 0).astype(np.int32)
+    for window in (rows, columns):
+        source, _, tap = window.links().T
+        summed = np.zeros((window.inputs, *counts.shape[1:]), np.int32)
+        for index in range(window.taps):
+            summed[source[tap == index]] += counts[index]
+        counts = summed.swapaxes(0, 1)
+    return counts.flatten()

@@ -1,0 +1,1 @@
+"""Reading and checking NIR graphs, and turning them into flat, ordered networks."""

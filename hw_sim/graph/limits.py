@@ -1,0 +1,20 @@
+"""The largest graphs that we take. Twenty full-width ResNet-19 extractors stay well inside."""
+
+from hw_sim.errors import InputError
+
+MAX_NODES = 20_000
+MAX_EDGES = 200_000
+MAX_NESTING = 16
+MAX_NODE_VALUES = 2**26  # going into or out of one node in one step
+MAX_NODE_WEIGHTS = 2**29
+MAX_NEURONS = 2**28
+MAX_BYTES = 2**33  # of all the arrays in a file, unpacked
+MAX_DELAY_STEPS = 2**16
+
+
+def check_limit(what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise InputError(
+            f"The graph is too large: {what} is {amount:,}, and the limit is {limit:,}. "
+            "Split it, or use a smaller one."
+        )
