@@ -14,35 +14,28 @@ from nmcil.errors import InputError
 
 def read_arrays(name: str, arrays: Mapping[str, Any], test_only: bool) -> Source:
     parts = _find_parts(name, list(arrays))
-    if test_only and "all" in parts:
-        parts["test"] = parts.pop("all")
-    elif "all" in parts:
-        parts["train"] = parts.pop("all")
+    if "all" in parts:
+        parts = {"test" if test_only else "train": parts["all"]}
     wanted = ["test"] if test_only and "test" in parts else list(parts)
-    if isinstance(arrays, ArrayFile):
-        for x_key, _ in (parts[part] for part in wanted):
-            check_shape(arrays.describe(x_key), arrays.header(x_key)[0])
 
     def read(key: str) -> np.ndarray:
         return as_array(f"{key} of {name}", arrays[key])
 
+    samples = {}
+    for part in wanted:
+        x_key, y_key = parts[part]
+        if isinstance(arrays, ArrayFile):
+            _check_pair(name, x_key, arrays.header(x_key)[0], y_key, arrays.header(y_key)[0])
+        samples[part] = read(x_key)
+        if not isinstance(arrays, ArrayFile):
+            _check_pair(name, x_key, samples[part].shape, y_key, read(y_key).shape)
     # The training labels count even for a test, so that both see the same classes.
     class_names, labels = encode_labels(
         name,
         {y_key: read(y_key) for _, y_key in parts.values()},
         read("class_names") if "class_names" in arrays else None,
     )
-    found = {}
-    for part in wanted:
-        x_key, y_key = parts[part]
-        x, y = read(x_key), labels[y_key]
-        check_shape(f"{x_key} of {name}", x.shape)
-        if len(x) != len(y):
-            raise InputError(
-                f"{name} has {len(x)} samples in {x_key} but {len(y)} labels in {y_key}. Give one label a "
-                "sample, with the samples along the first axis."
-            )
-        found[part] = Samples(x, y)
+    found = {part: Samples(x, labels[parts[part][1]]) for part, x in samples.items()}
     return Source(name, class_names, found.get("train"), found.get("test"))
 
 
@@ -52,15 +45,29 @@ def as_array(where: str, values: Any) -> np.ndarray:
         values = values.detach().cpu()
     try:
         array = np.asarray(values)
-        return np.array(array.tolist()) if array.dtype == object else array
+        array = np.array(array.tolist()) if array.dtype == object else array
     except (ValueError, TypeError) as error:
         raise InputError(f"{where} is not one array ({error}). Give every sample the same shape.") from error
+    if array.dtype == object:
+        raise InputError(f"{where} holds Python objects. Give numbers, or strings for labels.")
+    return array
+
+
+def _check_pair(
+    name: str, x_key: str, x_shape: tuple[int, ...], y_key: str, y_shape: tuple[int, ...]
+) -> None:
+    check_shape(f"{x_key} of {name}", x_shape)
+    if x_shape[:1] != y_shape[:1]:
+        raise InputError(
+            f"In {name}, {x_key} has shape {list(x_shape)} but {y_key} has {list(y_shape)}. Give one label a "
+            "sample, with the samples along the first axis."
+        )
 
 
 def _find_parts(name: str, keys: list[str]) -> dict[str, tuple[str, str]]:
     """The keys of the samples and the labels of each part. Letter case is free, as in X_train."""
     spelled = {str(key).lower(): key for key in keys}
-    parts = {}
+    parts: dict[str, tuple[str, str]] = {}
     for part, suffix in [("train", "_train"), ("test", "_test"), ("test", "_val"), ("all", "")]:
         x_key, y_key = f"x{suffix}", f"y{suffix}"
         if part in parts or (part == "all" and parts):

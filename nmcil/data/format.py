@@ -18,13 +18,11 @@ class Binning(BaseModel):
 
     `by` picks an event's frame: "time" cuts the span from the first event to the last into equal parts,
     "count" gives each frame as many events, and "width" gives each frame `bin_width` seconds.
-    Sensor pixel (y, x) counts towards cell (y * H // sensor height, x * W // sensor width).
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     by: Literal["time", "count", "width"]
-    sensor_size: tuple[Side, Side]  # height, width
     bin_width: Annotated[float, Field(ge=1e-6)] | None = None
     binary: bool = False  # a sensor pixel counts once a frame and polarity, however often it fired
 
@@ -41,7 +39,8 @@ class InputFormat(BaseModel):
     `shape` is that of one time step, channels first; each entry of a feature vector is a channel.
     `color_mode` is Pillow's name, and None for arrays that are not pictures. With `resize`, a picture of
     another size is cropped about its centre to the input's proportions and scaled bilinearly.
-    `binning` is None for frames that came ready-made.
+    An event at (y, x) counts towards cell (y * H // sensor height, x * W // sensor width). `binning` is
+    None for frames that came ready-made.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -55,6 +54,7 @@ class InputFormat(BaseModel):
     color_mode: ColorMode | None = None
     resize: Literal["center-crop-bilinear"] | None = None
     frames: Steps | None = None
+    sensor_size: tuple[Side, Side] | None = None  # height, width
     binning: Binning | None = None
 
     @model_validator(mode="after")
@@ -68,7 +68,7 @@ class InputFormat(BaseModel):
         return self
 
     def preprocess(self, x: np.ndarray) -> np.ndarray:
-        """Raw samples [..., *shape] as the network takes them: (x / scale - mean) / std, rounded to `step`."""
+        """Raw samples [..., *shape] as network input: (x / scale - mean) / std, rounded to `step`."""
         per_channel = (-1,) + (1,) * (len(self.shape) - 1)
         values = np.array(x, dtype=np.float32)
         values /= np.float32(self.scale)

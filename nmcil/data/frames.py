@@ -8,27 +8,27 @@ from nmcil.data.samples import blocks, compact, is_whole
 from nmcil.errors import InputError
 
 
-def binning_from(options: DataOptions, sensor_size: tuple[int, int]) -> Binning:
+def binning_from(options: DataOptions) -> Binning:
     if options.bin_width and options.binning == "count":
         raise InputError("bin_width gives frames of equal time, but binning is 'count'. Set only one.")
     return Binning(
         by="width" if options.bin_width else options.binning or "time",
-        sensor_size=sensor_size,
         bin_width=options.bin_width,
         binary=options.binary_events,
     )
 
 
 def event_format(
-    frames: int, channels: int, sensor_size: tuple[int, int], side: int | None, binning: Binning | None
+    frames: int, channels: int, sensor_size: tuple[int, int], side: int, binning: Binning | None
 ) -> InputFormat:
     """The format of frames that are shrunk to at most `side` cells a side."""
     return InputFormat(
         kind="events",
-        shape=(channels, *(min(length, side or length) for length in sensor_size)),
+        shape=(channels, *(min(length, side) for length in sensor_size)),
         mean=(0.0,) * channels,
         std=(1.0,) * channels,
         frames=frames,
+        sensor_size=sensor_size,
         binning=binning,
     )
 
@@ -37,8 +37,10 @@ def frames_format(x: np.ndarray, options: DataOptions) -> InputFormat:
     """The binning is recorded only if the user states it: the frames themselves do not show it."""
     _, frames, channels, height, width = x.shape
     is_stated = options.binning or options.bin_width or options.binary_events
-    binning = binning_from(options, options.sensor_size or (height, width)) if is_stated else None
-    return event_format(options.frames or frames, channels, (height, width), options.image_size, binning)
+    binning = binning_from(options) if is_stated else None
+    sensor_size = options.sensor_size or (height, width)
+    side = options.image_size or max(height, width)
+    return event_format(options.frames or frames, channels, sensor_size, side, binning)
 
 
 def conform_frames(where: str, x: np.ndarray, like: InputFormat) -> np.ndarray:
@@ -50,19 +52,19 @@ def conform_frames(where: str, x: np.ndarray, like: InputFormat) -> np.ndarray:
         )
     if like.frames not in (None, x.shape[1]):
         raise InputError(
-            f"The samples of {where} have {x.shape[1]} frames, but the input has {like.frames}. Frames cannot "
-            "be binned again: give the raw recordings, or as many frames as the input has."
+            f"The samples of {where} have {x.shape[1]} frames, but the input has {like.frames}. Frames "
+            "cannot be binned again: give the raw recordings, or as many frames as the input has."
         )
     x = compact(x)
-    if like.binning and like.binning.binary and x.shape[3:] == like.binning.sensor_size:
+    is_sensor = x.shape[3:] == like.sensor_size and x.shape[2] == like.shape[0]
+    if is_sensor and like.binning and like.binning.binary:
         x = np.minimum(x, 1)
     if x.shape[2:] == like.shape:
         return x
-    is_sensor = like.binning is not None and x.shape[3:] == like.binning.sensor_size
-    if not is_sensor or x.shape[2] != like.shape[0]:
+    if not is_sensor:
         raise InputError(
             f"The frames of {where} have shape {list(x.shape[2:])}, but the input has {list(like.shape)}. "
-            "Give frames of that shape. To shrink frames with image_size, also set binning."
+            "Give frames of that shape."
         )
     return np.concatenate([compact(_shrink(block, like.shape[1:])) for block in blocks(x)])
 

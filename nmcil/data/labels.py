@@ -31,8 +31,12 @@ def natural_key(name: str) -> tuple:
 
 def sorted_classes(where: str, names: Iterable[str]) -> list[str]:
     distinct = set(names)
-    check_limit(where, len(distinct), MAX_CLASSES, "classes", "Check that the labels are classes.")
+    _check_class_count(where, len(distinct))
     return sorted(distinct, key=natural_key)
+
+
+def _check_class_count(where: str, count: int) -> None:
+    check_limit(where, count, MAX_CLASSES, "classes", "Check that the labels are classes.")
 
 
 def encode_labels(
@@ -40,6 +44,8 @@ def encode_labels(
 ) -> tuple[list[str], dict[str, np.ndarray]]:
     """The classes that occur in any part, in label order, and each part's labels as indices into them."""
     found = {key: np.unique(_flat(f"{key} of {where}", y), return_inverse=True) for key, y in parts.items()}
+    for distinct, _ in found.values():
+        _check_class_count(where, len(distinct))
     texts = {key: [clean_name(label) for label in found[key][0].tolist()] for key in found}
     labels = sorted_classes(where, (text for part in texts.values() for text in part))
     named = {label: label for label in labels} if class_names is None else _name(where, labels, class_names)

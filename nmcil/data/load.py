@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nmcil.data.analog import normalized
-from nmcil.data.convert import convert_arrays
+from nmcil.data.convert import convert
 from nmcil.data.format import InputFormat
 from nmcil.data.labels import hold_out
 from nmcil.data.options import DataOptions
@@ -27,8 +28,8 @@ def load_data(
     (sample, label), or a pair of those (train, test). Without a test split, each class is split by `seed`.
     With `like`, the samples are converted to that format, which is then the result's `input`.
     """
-    if isinstance(source, Data) and like is None:
-        return source
+    if isinstance(source, Data) and _needs_no_conversion(source.input, like):
+        return replace(source, input=like) if like else source
     with reading():
         found = read_source(source, test_only=False)
         if found.train is None:
@@ -50,8 +51,8 @@ def load_test_data(
     A source with no split is all test data. One with only a training part gives what `load_data` holds
     out of it. Without `like`, the format's mean and deviation are those of the test samples.
     """
-    if isinstance(source, Data) and like is None:
-        return source.test, source.class_names, source.input
+    if isinstance(source, Data) and _needs_no_conversion(source.input, like):
+        return source.test, source.class_names, like or source.input
     with reading():
         found = read_source(source, test_only=True)
         test = found.test or _split(found, options, seed)[1]
@@ -70,6 +71,14 @@ def reading() -> Iterator[None]:
         raise InputError(f"Cannot read the data: {error}. Check the path and its permissions.") from error
 
 
+def _needs_no_conversion(given: InputFormat, like: InputFormat | None) -> bool:
+    """Whether raw samples mean the same in both formats."""
+    if like and like.binning and given.binning not in (None, like.binning):
+        raise InputError("The data was binned unlike the network's input. Give the raw recordings instead.")
+    later_steps = {"mean", "std", "step"}
+    return like is None or like.model_dump(exclude=later_steps) == given.model_dump(exclude=later_steps)
+
+
 def _split(found: Source, options: DataOptions, seed: int) -> list[Samples]:
     assert found.train is not None
     if found.test:
@@ -83,7 +92,7 @@ def _split(found: Source, options: DataOptions, seed: int) -> list[Samples]:
 def _convert(
     found: Source, parts: list[Samples], options: DataOptions, like: InputFormat | None
 ) -> tuple[list[Samples], InputFormat]:
-    arrays, input_format = convert_arrays(found.name, [part.x for part in parts], found.scale, options, like)
+    arrays, input_format = convert(found, [part.x for part in parts], options, like)
     if like is None and options.normalize and input_format.kind == "analog":
         input_format = normalized(input_format, arrays[0])
     return [Samples(x, part.y) for x, part in zip(arrays, parts, strict=True)], input_format

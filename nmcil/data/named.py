@@ -1,23 +1,42 @@
 """The data sets that are known by name."""
 
 import os
+import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from nmcil.data.arrays import read_arrays
+from nmcil.data.files import has_samples, subfolders
+from nmcil.data.folders import SPIKINGJELLY_EVENTS, read_folder
 from nmcil.data.labels import hold_out
 from nmcil.data.samples import Samples, Source
 from nmcil.errors import InputError
 
+_UNFINISHED = f"{SPIKINGJELLY_EVENTS}.building"  # there until SpikingJelly has written every recording
+_TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
+_TINY_IMAGENET_MD5 = "90528d7ca1a48142e341f4ef8d21d0de"
+
 
 def data_home() -> Path:
     return Path(os.environ.get("NMCIL_DATA") or "~/.cache/nmcil").expanduser()
+
+
+def plain(name: str) -> str:
+    """A name without its letter case and hyphens."""
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+def find_at_home(*names: str) -> Path | None:
+    found = {plain(path.name): path for path in sorted(data_home().glob("*"))}
+    return next((found[plain(name)] for name in names if plain(name) in found), None)
 
 
 def _digits(test_only: bool) -> Source:
@@ -34,7 +53,7 @@ def _digits(test_only: bool) -> Source:
 def _torchvision(class_name: str, test_only: bool) -> Source:
     from torchvision import datasets
 
-    arrays = {}
+    arrays: dict[str, object] = {}
     for part in ["test"] if test_only else ["train", "test"]:
         with _fetching(class_name, "its files there in torchvision's layout"):
             dataset = getattr(datasets, class_name)(data_home(), train=part == "train", download=True)
@@ -42,6 +61,80 @@ def _torchvision(class_name: str, test_only: bool) -> Source:
     if class_name != "MNIST":  # whose classes torchvision calls "0 - zero" and so on
         arrays["class_names"] = dataset.classes
     return replace(read_arrays(class_name, arrays, test_only), scale=255)
+
+
+def _tiny_imagenet(test_only: bool) -> Source:
+    """Its test images have no labels, so its validation images are the test split."""
+    folder = find_at_home("tiny-imagenet-200", "tiny-imagenet")
+    if folder is None:
+        from torchvision.datasets.utils import download_url, extract_archive
+
+        folder, archive = data_home() / "tiny-imagenet-200", data_home() / "tiny-imagenet-200.zip"
+        with _fetching("Tiny-ImageNet", f"{archive.name} there, or unpack it there"):
+            if not archive.exists():
+                download_url(_TINY_IMAGENET_URL, data_home(), archive.name, _TINY_IMAGENET_MD5)
+            with TemporaryDirectory(dir=data_home()) as scratch:  # never leave half a data set in place
+                extract_archive(archive, scratch)
+                Path(scratch, folder.name).rename(folder)
+    return read_folder(folder, test_only)
+
+
+def _event_set(class_name: str, other_name: str, side: int, test_only: bool) -> Source:
+    """A set of recordings in class folders, or in SpikingJelly's layout, which is made if it is missing."""
+    root = find_at_home(class_name, other_name) or data_home() / class_name
+    if not _is_ready(root):
+        _prepare_events(class_name, root)
+    return replace(read_folder(root, test_only), sensor_size=(side, side))
+
+
+def _is_ready(root: Path) -> bool:
+    if not root.is_dir() or (root / _UNFINISHED).exists():
+        return False
+    if (root / SPIKINGJELLY_EVENTS).is_dir():
+        return True
+    is_uncut = (root / "extract").is_dir() or any(root.glob("*/trials_to_train.txt"))
+    return not is_uncut and any(map(has_samples, subfolders(root)))
+
+
+def _prepare_events(class_name: str, root: Path) -> None:
+    """Have SpikingJelly fetch the archives if it can, unpack them, and write one .npz a recording."""
+    from spikingjelly import datasets
+    from torchvision.datasets.utils import check_integrity
+
+    dataset = getattr(datasets, class_name)
+    archives = {root / "download" / file: md5 for file, _, md5 in dataset.resource_url_md5()}
+    wanted = f"{', '.join(archive.name for archive in archives)} in {root / 'download'}"
+    if not dataset.downloadable():
+        # Checked here, since SpikingJelly would delete a file that the user fetched by hand.
+        for archive, md5 in archives.items():
+            if not check_integrity(archive, md5):
+                raise InputError(
+                    f"{archive} is missing or damaged, and cannot be downloaded by a program. Get it from "
+                    f"{dataset.resource_url_md5()[0][1]} and put {wanted}."
+                )
+    outputs = [root / name for name in ("extract", SPIKINGJELLY_EVENTS, _UNFINISHED)]
+    new_outputs = [path for path in outputs if not path.exists()]
+    with _fetching(class_name, wanted):
+        root.mkdir(parents=True, exist_ok=True)
+        try:
+            dataset(str(root), data_type="event")
+        except BaseException:
+            for path in new_outputs:  # left there, they would block the next try
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            raise
+
+
+def _cifar10_dvs(test_only: bool) -> Source:
+    """The set has no split of its own. The last tenth of each class, by file number, is the test split."""
+    source = _event_set("CIFAR10DVS", "cifar10-dvs", 128, test_only=False)  # only lists the files
+    samples = source.train
+    if samples is None or source.test:  # the user has split it
+        return source
+    is_test = np.zeros(len(samples), dtype=bool)
+    for label in range(len(source.class_names)):
+        members = np.flatnonzero(samples.y == label)
+        is_test[members[max(1, len(members) * 9 // 10) :]] = True
+    return replace(source, train=samples[~is_test], test=samples[is_test])
 
 
 @contextmanager
@@ -64,4 +157,8 @@ NAMED_SETS: dict[str, Callable[[bool], Source]] = {
     "fashion-mnist": partial(_torchvision, "FashionMNIST"),
     "cifar10": partial(_torchvision, "CIFAR10"),
     "cifar100": partial(_torchvision, "CIFAR100"),
+    "tiny-imagenet": _tiny_imagenet,
+    "nmnist": partial(_event_set, "NMNIST", "nmnist", 34),
+    "cifar10-dvs": _cifar10_dvs,
+    "dvs-gesture": partial(_event_set, "DVS128Gesture", "dvs-gesture", 128),
 }

@@ -33,7 +33,7 @@ class DataOptions(BaseModel):
     )
     image_size: Side | None = Field(
         default=None,
-        description="Side of the square input. Unset: arrays and small images keep their size, photos get 64.",
+        description="Side of the square input. Unset: arrays and small images keep theirs, photos get 64.",
     )
     color_mode: ColorMode | None = Field(
         default=None, description="L (grey) or RGB. Unset: grey if every image is grey."

@@ -1,5 +1,6 @@
 """Finding the reader for whatever the user gave as data."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -7,19 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from nmcil.data.arrays import read_arrays
-from nmcil.data.named import NAMED_SETS, data_home
+from nmcil.data.datasets import is_dataset, read_datasets
+from nmcil.data.files import has_samples
+from nmcil.data.folders import read_folder
+from nmcil.data.named import NAMED_SETS, data_home, find_at_home, plain
 from nmcil.data.npz import ArrayFile
-from nmcil.data.samples import Source
+from nmcil.data.samples import Data, Source
 from nmcil.errors import InputError, unknown
 
 
 def locate(source: str | os.PathLike[str]) -> str:
     """A data set's proper name, or the absolute path of a file or folder: valid from any working folder."""
     text = os.fspath(source)
-    name = next((name for name in NAMED_SETS if _plain(name) == _plain(text)), None)
-    if name:
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own fails on a name like "~draft")
+    name = next((name for name in NAMED_SETS if plain(name) == plain(text)), None)
+    is_own_folder = name and path.is_dir() and data_home().resolve() != Path.cwd() and has_samples(path)
+    if name == "digits" and is_own_folder and isinstance(source, str):
+        logging.getLogger("nmcil").warning("Using the embedded digits. For the folder, write ./%s", text)
         return name
-    path = Path(text).expanduser()
+    if name and not is_own_folder:
+        return name
     for candidate in (path, data_home() / path):
         if text and candidate.exists():
             return str(candidate.resolve())
@@ -30,22 +38,39 @@ def locate(source: str | os.PathLike[str]) -> str:
 
 
 def read_source(source: Any, test_only: bool) -> Source:
+    """With `test_only`, the training part is read only if it is called that and there is no test part."""
     if isinstance(source, str | os.PathLike):
         return _read_location(locate(source), test_only)
+    if isinstance(source, Data):
+        scale = source.input.scale if source.input.color_mode else None
+        return Source("the data", source.class_names, source.train, source.test, scale)
     if isinstance(source, Mapping):
         return read_arrays("the data", source, test_only)
-    return read_arrays("the data", {"x": source[0], "y": source[1]}, test_only)
+    if is_dataset(source):
+        return read_datasets({"test" if test_only else "train": source})
+    if isinstance(source, tuple | list) and len(source) == 2:
+        first, second = source
+        if is_dataset(first) and is_dataset(second):
+            return read_datasets({"test": second} if test_only else {"train": first, "test": second})
+        return read_arrays("the data", {"x": first, "y": second}, test_only)
+    raise InputError(
+        f"Cannot read data from a {type(source).__name__}. Give a name, a path, a pair (x, y), a dict with "
+        "x_train, y_train, x_test and y_test, a torch Dataset, or a pair of those (train, test)."
+    )
 
 
 def _read_location(location: str, test_only: bool) -> Source:
     path = Path(location)
     if location in NAMED_SETS:
-        saved = [file for file in sorted(data_home().glob("*.npz")) if _plain(file.stem) == _plain(location)]
-        if location == "digits" or not saved:
+        saved = None if location == "digits" else find_at_home(f"{location}.npz")
+        if saved is None:
             return NAMED_SETS[location](test_only)
-        path = saved[0]
+        path = saved
+    if path.is_dir():
+        return read_folder(path, test_only)
+    if path.suffix.lower() != ".npz" or not path.is_file():
+        raise InputError(
+            f"{path} is neither a folder nor an .npz file. Unpack an archive first, and save arrays with "
+            "their labels: numpy.savez(file, x_train=..., y_train=..., x_test=..., y_test=...)."
+        )
     return read_arrays(str(path), ArrayFile(path), test_only)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.lower())
