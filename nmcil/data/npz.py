@@ -34,6 +34,10 @@ class ArrayFile(Mapping[str, np.ndarray]):
         self._keys = [""]
         if path.suffix.lower() != ".npy":
             with self._naming_damage(), zipfile.ZipFile(path) as archive:
+                for member in archive.infolist():  # a damaged directory could hide an array without a word
+                    archive.open(member).close()
+                    if member.comment:
+                        raise ValueError("its directory is malformed")
                 self._keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
 
     def __iter__(self) -> Iterator[str]:
@@ -62,8 +66,8 @@ class ArrayFile(Mapping[str, np.ndarray]):
                     f"{self.describe(key)} holds Python objects, and loading those could run code. Save "
                     "labels with .astype(str), and samples as one numeric array."
                 )
-            if math.prod(shape) * dtype.itemsize > size - stream.tell():
-                raise ValueError(f"it is too short for an array of shape {list(shape)}")
+            if math.prod(shape) * dtype.itemsize != size - stream.tell():
+                raise ValueError(f"its length does not fit an array of shape {list(shape)}")
             return shape, dtype
 
     def describe(self, key: str) -> str:

@@ -119,7 +119,8 @@ def _decode(picture: Picture, height: int, width: int) -> np.ndarray:
 def _opened(picture: Picture) -> Iterator[Image.Image]:
     try:
         if isinstance(picture, Path):
-            with Image.open(picture, formats=_available_formats()) as image:
+            # Given a path, Pillow maps the file, which scrambles an uncompressed TIFF that is turned.
+            with picture.open("rb") as file, Image.open(file, formats=_available_formats()) as image:
                 yield image
         else:
             yield picture
