@@ -51,6 +51,8 @@ class Program:
             if source in self.synapses and listeners[source] == 1 and source.grid == node.input_grid
         } - self.remembered
         self.depths = self._depths()
+        # The steps that a chip takes beyond the input's own. Spikes leave it at once.
+        self.lag = max((self.depths[node] for node in (*self.neurons, *self.synapses)), default=0)
         self._widest = max(max(node.grid.slots, node.input_grid.slots) for node in self.nodes)
 
     def hears_analog(self, node: Node) -> bool:

@@ -1,0 +1,128 @@
+"""One network on one target: mapped before the run, metered during it, priced after it."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from hw_sim.chip.fit import Fit
+from hw_sim.chip.layer_mapping import map_layers
+from hw_sim.chip.mapping import map_network
+from hw_sim.chip.pricing import (
+    PICO,
+    Bill,
+    PerSample,
+    price_mesh,
+    price_operations,
+    price_processor,
+    twin_macs,
+)
+from hw_sim.chip.support import find_unsupported
+from hw_sim.chip.target import Target, load_target
+from hw_sim.chip.traffic import MeshLayout, Meter
+from hw_sim.chip.wiring import Wiring
+from hw_sim.engine.program import Program
+from hw_sim.graph.nodes import Node
+
+_HOST = "cmos45"
+_NO_FIT: dict[str, Any] = dict.fromkeys(("cores", "chips", "fits", "fill", "chip_layout"))
+
+
+class Estimate:
+    def __init__(self, target: Target, program: Program, wiring: Wiring | None) -> None:
+        """`wiring` is for a target with cores."""
+        self.target, self.program, self.wiring = target, program, wiring
+        self.fit: Fit | None = None
+        self.layout: MeshLayout | None = None
+        self._events: Counter[tuple[Node, str]] = Counter()
+        self._seconds = 0.0
+        if wiring and target.layer_cores:
+            self.fit = map_layers(wiring, target.layer_cores)
+        elif wiring and target.cores:
+            mapping = map_network(program.network, wiring, target)
+            self.fit = mapping.fit
+            if target.mesh:
+                self.layout = MeshLayout(wiring, mapping, target.mesh, target.cores.per_chip)
+                self.fit.places = self.layout.places
+
+    def add(self, meter: Meter) -> None:
+        self._events.update(meter.events)
+        self._seconds += meter.seconds()
+
+    def to_json(self, counts: PerSample, samples: int, steps: float) -> dict[str, Any]:
+        """`steps` is the mean number that a sample takes on a chip, the delay from layer to layer included."""
+        target, program = self.target, self.program
+        events = {key: amount / samples for key, amount in self._events.items()}
+        bill, fit, on_host = self._bill(counts, events), self._fit_json(), self._on_host()
+        latency = target.step_us * 1e-6 * steps if target.step_us else None
+        if self.layout:
+            latency = self._seconds / samples
+        power = (
+            None if target.static_power_mw is None else target.static_power_mw * 1e-3 * (fit["chips"] or 1)
+        )
+        return {
+            "description": target.description,
+            "model": target.model,
+            "energy_j": bill.total if bill else None,
+            "latency_s": latency,
+            "breakdown": bill.by_purpose() if bill else None,
+            "layer_energy_j": bill.by_layer(program.network.nodes) if bill else None,
+            "events": _by_event(events) if self.layout else None,
+            "static": {
+                "power_w": power,
+                "energy_j": None if power is None or not latency else power * latency,
+            },
+            "host": _host_share(sum(counts[node, "macs"] for node in on_host)),
+            "twin": {"macs": twin_macs(program), "baselines": bill.baselines}
+            if bill and bill.baselines
+            else None,
+            "cores_per_chip": target.cores_per_chip,
+            **fit,
+            "unsupported": find_unsupported(target, program, on_host),
+            "sources": self._sources(),
+            "leaves_out": list(target.leaves_out),
+        }
+
+    def _bill(self, counts: PerSample, events: PerSample) -> Bill | None:
+        if self.target.mesh:
+            return price_mesh(self.target.mesh, events)
+        if self.target.operations:
+            return price_operations(self.target.operations, self.program, counts)
+        if self.target.processor:
+            return price_processor(self.target.processor, self.program, counts)
+        return None
+
+    def _fit_json(self) -> dict[str, Any]:
+        if not self.fit:
+            return _NO_FIT | {"broken_limits": [], "core_map": []}
+        mesh = self.target.mesh
+        return self.fit.to_json(self.target.cores_per_chip or 1, (mesh.columns, mesh.rows) if mesh else None)
+
+    def _on_host(self) -> list[Node]:
+        """The nodes whose MACs the target does not price."""
+        if self.target.processor:
+            return []
+        folded = self.wiring.on_chip if self.wiring and not self.target.operations else set()
+        return [
+            n for n in self.program.nodes if n.weights and self.program.hears_analog(n) and n not in folded
+        ]
+
+    def _sources(self) -> list[dict[str, Any]]:
+        sources = [source.model_dump() for source in self.target.sources]
+        if unsourced := self.target.unsourced():
+            sources.append(
+                {"citation": "The target file gives no source.", "trust": "low", "figures": unsourced}
+            )
+        return sources
+
+
+def _by_event(events: PerSample) -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(float)
+    for (_, event), amount in events.items():
+        totals[event] += amount
+    return dict(sorted(totals.items()))
+
+
+def _host_share(macs: float) -> dict[str, float]:
+    """Arithmetic alone, in float32: a lower bound on what a host would spend."""
+    processor = load_target(_HOST).processor
+    assert processor
+    return {"macs": macs, "energy_j": macs * (processor.fp32.add_pj + processor.fp32.multiply_pj) * PICO}

@@ -1,0 +1,134 @@
+"""The three ways in which counts become energy. Every amount is for one sample."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hw_sim.chip.target import Arithmetic, Mesh, Operations, Processor
+from hw_sim.engine.program import Program
+from hw_sim.graph.nodes import Node
+
+PICO = 1e-12
+PerSample = dict[tuple[Node, str], float]
+
+
+@dataclass
+class Bill:
+    """Joules by node and by purpose, and what the non-spiking twin would pay."""
+
+    items: PerSample = field(default_factory=lambda: defaultdict(float))
+    baselines: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, node: Node, purpose: str, picojoules: float) -> None:
+        self.items[node, purpose] += picojoules * PICO
+
+    @property
+    def total(self) -> float:
+        return sum(self.items.values())
+
+    def by_purpose(self) -> dict[str, float]:
+        totals: dict[str, float] = defaultdict(float)
+        for (_, purpose), joules in self.items.items():
+            totals[purpose] += joules
+        return dict(sorted(totals.items()))
+
+    def by_layer(self, nodes: list[Node]) -> dict[str, float]:
+        totals = dict.fromkeys(nodes, 0.0)
+        for (node, _), joules in self.items.items():
+            totals[node] += joules
+        return {node.name: joules for node, joules in totals.items() if joules}
+
+
+def price_mesh(mesh: Mesh, events: PerSample) -> Bill:
+    prices = {
+        "conv_synapse": ("synapses", mesh.conv_synapse.pj),
+        "dense_synapse": ("synapses", mesh.dense_synapse.pj),
+        "sparse_synapse": ("synapses", mesh.sparse_synapse.pj),
+        "idle_neuron": ("idle_neurons", mesh.idle_neuron.pj),
+        "active_neuron": ("active_neurons", mesh.active_neuron.pj),
+        "firing_neuron": ("firing", mesh.firing_neuron.pj),
+        "packet": ("packets", mesh.packet_out.pj + mesh.packet_in.pj),
+        "east_west_hop": ("hops", mesh.east_west_hop_pj),
+        "north_south_hop": ("hops", mesh.north_south_hop_pj),
+    }
+    bill = Bill()
+    for (node, event), amount in events.items():
+        purpose, price = prices[event]
+        bill.add(node, purpose, amount * price)
+    return bill
+
+
+def price_operations(prices: Operations, program: Program, counts: PerSample) -> Bill:
+    bill = Bill()
+    for node in program.nodes:
+        bill.add(node, "synapses", counts[node, "synaptic_ops"] * prices.synaptic_op_pj)
+        if prices.neuron_update_pj is not None:
+            bill.add(node, "neurons", counts[node, "neuron_updates"] * prices.neuron_update_pj)
+    if prices.twin_mac_pj is not None:
+        twin = twin_macs(program) * prices.twin_mac_pj * PICO
+        varying = bill.by_purpose()["synapses"]
+        bill.baselines.append(_baseline("flat", twin, twin, _break_even(twin, bill.total, varying, counts)))
+    return bill
+
+
+def price_processor(processor: Processor, program: Program, counts: PerSample) -> Bill:
+    """In float32, with nothing kept in registers but a MAC's running sum. docs/targets.md has the formulas."""
+    bill, varying = Bill(), 0.0
+    add, multiply = processor.fp32.add_pj, processor.fp32.multiply_pj
+    for node in program.nodes:
+        weight, given, own = _accesses(processor, node, value_bytes=4)
+        operations, macs, updates = (
+            counts[node, name] for name in ("synaptic_ops", "macs", "neuron_updates")
+        )
+        event_memory = operations * (weight + 2 * own) + counts[node, "spikes"] * 2 * own
+        bill.add(node, "synapses", operations * add)
+        bill.add(node, "macs", macs * (add + multiply))
+        bill.add(node, "neurons", updates * (add + multiply * node.leaky))
+        bill.add(node, "memory", event_memory + macs * (weight + given) + updates * 2 * own)
+        varying += (operations * add + event_memory) * PICO
+    for name, arithmetic, value_bytes in (("fp32", processor.fp32, 4), ("int8", processor.int8, 1)):
+        computing, memory = _twin(processor, arithmetic, value_bytes, program)
+        rate = _break_even(computing + memory, bill.total, varying, counts)
+        bill.baselines.append(_baseline(name, computing + memory, computing, rate))
+    return bill
+
+
+def twin_macs(program: Program) -> int:
+    """One step of the same graph, with no input skipped for being zero."""
+    return sum(program.dense_operations(node) for node in program.nodes)
+
+
+def _twin(
+    processor: Processor, arithmetic: Arithmetic, value_bytes: int, program: Program
+) -> tuple[float, float]:
+    memory = 0.0
+    for node in program.nodes:
+        weight, given, own = _accesses(processor, node, value_bytes)
+        memory += program.dense_operations(node) * (weight + given) + node.neurons * own
+    return twin_macs(program) * (arithmetic.add_pj + arithmetic.multiply_pj) * PICO, memory * PICO
+
+
+def _accesses(processor: Processor, node: Node, value_bytes: int) -> list[float]:
+    """Picojoules to reach one of a node's weights, inputs and own values. Each kind has a memory of its size."""
+    sizes, prices = zip(*sorted(processor.memory_pj), strict=True)
+    return [
+        float(np.interp(values * value_bytes / 1024, sizes, prices)) * value_bytes / 4 if values else 0.0
+        for values in (node.weights, node.input_grid.size, node.size)
+    ]
+
+
+def _break_even(twin: float, total: float, varying: float, counts: PerSample) -> float | None:
+    """The mean firing rate that would cost as much as the twin, if all events scaled alike."""
+    spikes = sum(amount for (_, name), amount in counts.items() if name == "spikes")
+    chances = sum(
+        amount for (node, name), amount in counts.items() if name == "neuron_updates" and node.spiking
+    )
+    if not (spikes and varying):
+        return None
+    return min(max(spikes / chances * (twin - (total - varying)) / varying, 0.0), 1.0)
+
+
+def _baseline(name: str, energy: float, arithmetic: float, rate: float | None) -> dict[str, Any]:
+    return {"name": name, "energy_j": energy, "arithmetic_j": arithmetic, "break_even_firing_rate": rate}

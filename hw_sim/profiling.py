@@ -1,0 +1,130 @@
+"""Running a graph on a stream of samples, for its counts and its cost on each target."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
+
+import nir
+import numpy as np
+
+from hw_sim.chip.estimate import Estimate
+from hw_sim.chip.target import Target, load_target
+from hw_sim.chip.traffic import MeshLayout, Meter
+from hw_sim.chip.wiring import build_wiring
+from hw_sim.counts import COUNTS, Counts, list_layers
+from hw_sim.engine.program import Program
+from hw_sim.engine.run import Run
+from hw_sim.engine.signals import Signal
+from hw_sim.engine.stream import Batch, check_batch, in_pieces
+from hw_sim.errors import InputError
+from hw_sim.graph.network import build_network
+from hw_sim.graph.nodes import Node
+
+
+@dataclass(frozen=True)
+class Profile:
+    """All counts and costs are means for one sample. docs/targets.md lists the keys."""
+
+    mean_outputs: np.ndarray  # float32 [samples, outputs], averaged over the steps
+    samples: int
+    steps: float
+    per_sample: dict[str, float]
+    layers: list[dict[str, Any]]
+    targets: dict[str, dict[str, Any]]
+
+    def to_json(self) -> dict[str, Any]:
+        return deepcopy({key: value for key, value in vars(self).items() if key != "mean_outputs"})
+
+
+def profile(
+    graph: nir.NIRGraph,
+    batches: Iterable[np.ndarray],
+    *,
+    dt: float | None,
+    steps: int | None = None,
+    targets: Iterable[str | Path | Target] = (),
+    step_rules: Literal["nir", "sanafe"] = "nir",
+) -> Profile:
+    """Run each batch as `simulate` would, keeping only the mean outputs, and price the counts on each target.
+
+    With `step_rules="sanafe"` the graph is stepped as SANA-FE steps it, which changes its spikes and outputs.
+    """
+    if step_rules not in ("nir", "sanafe"):
+        raise InputError(f"Unknown step rules {step_rules!r}. Choose 'nir' or 'sanafe'.")
+    if isinstance(batches, np.ndarray):
+        raise InputError("`batches` must hold arrays of samples. Pass [inputs] for one batch.")
+    chosen = _load_targets(targets)
+    network = build_network(graph)
+    checked = (check_batch(network, inputs, steps) for inputs in batches)
+    if (first := next(checked, None)) is None:
+        raise InputError("There are no samples to profile. Give at least one.")
+    program = Program(network, dt, first.analog, sanafe_rules=step_rules == "sanafe")
+    wiring = cache(partial(build_wiring, program))
+    estimates = [Estimate(t, program, wiring(t.graded_spikes) if t.cores_per_chip else None) for t in chosen]
+    metered = {estimate: estimate.layout for estimate in estimates if estimate.layout}
+
+    counts: Counts = Counter()
+    outputs, all_steps = [], 0
+    work = partial(_measure, program, list(metered.values()))
+    for piece_counts, average, meters in in_pieces(program, chain([first], checked), work):
+        counts.update(piece_counts)
+        outputs.append(average.means())
+        all_steps += average.steps * len(outputs[-1])
+        for estimate, meter in zip(metered, meters, strict=True):
+            estimate.add(meter)
+
+    samples = sum(map(len, outputs))
+    means = defaultdict(float, {key: amount / samples for key, amount in counts.items()})
+    layers = [asdict(layer) for layer in list_layers(network, counts)]
+    chip_steps = all_steps / samples + program.lag
+    return Profile(
+        np.concatenate(outputs),
+        samples,
+        all_steps / samples,
+        {name: sum(layer[name] for layer in layers) / samples for name in COUNTS},
+        [layer | {name: layer[name] / samples for name in COUNTS} for layer in layers],
+        {estimate.target.name: estimate.to_json(means, samples, chip_steps) for estimate in estimates},
+    )
+
+
+def _load_targets(targets: Iterable[str | Path | Target]) -> list[Target]:
+    by_name: dict[str, Target] = {}
+    for given in [targets] if isinstance(targets, (str, Path, Target)) else targets:
+        target = given if isinstance(given, Target) else load_target(given)
+        if by_name.setdefault(target.name, target) != target:
+            raise InputError(f"Two different targets are called {target.name!r}. Change `name` in one file.")
+    return list(by_name.values())
+
+
+class _Average:
+    needs_idle = False
+
+    def __init__(self, output: Node, samples: int, steps: int) -> None:
+        self.output, self.steps = output, steps
+        self._total = np.zeros((samples, output.size))
+
+    def see(self, node: Node, steps: range, signal: Signal, idle: np.ndarray | None) -> None:
+        if node is self.output:
+            self._total += signal.unpacked().sum(axis=0, dtype=np.float64) * (len(steps) // signal.steps)
+
+    def means(self) -> np.ndarray:
+        return (self._total / self.steps).astype(np.float32)
+
+
+def _measure(
+    program: Program, layouts: list[MeshLayout], piece: Batch
+) -> tuple[Counts, _Average, list[Meter]]:
+    inputs, steps = piece.inputs, piece.steps
+    average = _Average(program.network.output, len(inputs), steps)
+    if program.sanafe_rules:  # go on without input until the last layer has heard the last step
+        inputs = np.broadcast_to(inputs, (len(inputs), steps, inputs.shape[2]))
+        inputs, steps = np.pad(inputs, ((0, 0), (0, program.lag), (0, 0))), steps + program.lag
+    meters = [Meter(layout, len(inputs), steps, pipelined=not program.sanafe_rules) for layout in layouts]
+    run = Run(program, [average, *meters])
+    run.play(inputs, steps)
+    return run.counts, average, meters
