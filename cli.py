@@ -1,0 +1,276 @@
+"""The `nmcil` commands. Each parses its words, calls one function and prints the result."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperGroup
+
+import export
+import hw_sim
+import nmcil
+from export.display import costs, results
+from export.display.text import printable
+
+
+class Commands(TyperGroup):
+    """Ends bad input with one message and the exit code 2, and Ctrl-C with how to go on and 130."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interrupt:
+            tell(f"Stopped. {interrupt}".strip())
+            raise typer.Exit(130) from None
+        except BrokenPipeError:
+            raise  # as under `| head`, which typer ends quietly
+        except (nmcil.InputError, hw_sim.InputError) as error:
+            tell(f"Error: {error}")
+        except OSError as error:
+            tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+        except MemoryError:
+            tell("Error: There is not enough memory. Use fewer samples, or a smaller network.")
+        raise typer.Exit(2)
+
+
+app = typer.Typer(
+    cls=Commands,
+    help="Teach a spiking network class by class, export it to NIR and ONNX, and price it on a chip.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Text = str | None
+Number = int | None
+NEWEST = "By default the newest run under ./runs."
+SOURCES = "a data set's name, a folder or an .npz file"
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of tables.")]
+Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
+Task = Annotated[Number, Option(metavar="N", help="The network after this task. By default the last.")]
+Tasks = Annotated[
+    Text, Option("--task", metavar="N|all", help="The network after this task. By default the last.")
+]
+TestData = Annotated[
+    Text, Option(metavar="SRC", help=f"Test on {SOURCES}. By default the run's test samples.")
+]
+Input = Annotated[
+    Text, Option(metavar="X.npy", help="An array [samples, steps, ...], fed to the graph as it is.")
+]
+Dt = Annotated[float | None, Option(metavar="S", help="The time step of another framework's NIR file.")]
+BinWidth = Annotated[Text, Option(metavar="TIME", help="Bin event recordings into frames of, say, 1ms.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Text, Option(metavar="DIR", help="The run folder. By default a new one under ./runs.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train, export, verify and profile on the embedded digits."""
+    finish(export.demo(out), results.show_demo, as_json)
+
+
+@app.command()
+def train(
+    preset: Annotated[Text, Argument(metavar="[PRESET | FILE.toml]", help="See `nmcil presets`.")] = None,
+    data: Annotated[Text, Option(metavar="SRC", help=f"Learn {SOURCES}.")] = None,
+    out: Annotated[
+        Text, Option(metavar="RUN", help="The run folder. By default a new one under ./runs.")
+    ] = None,
+    method: Annotated[
+        Text,
+        Option(
+            metavar="M",
+            help="alade, der, bdt-smt, cls-er, mean-er, smt-mean, er, derpp, icarl, finetune or joint.",
+        ),
+    ] = None,
+    backbone: Annotated[
+        Text, Option(metavar="B", help="mlp, convnet, resnet8, resnet18 or resnet19.")
+    ] = None,
+    width: Annotated[Number, Option(metavar="W", help="The first layer's channels.")] = None,
+    tasks: Annotated[Number, Option(metavar="N", help="Split the classes into this many tasks.")] = None,
+    epochs: Annotated[Number, Option(metavar="N", help="Epochs for each task.")] = None,
+    memory: Annotated[Number, Option(metavar="N", help="Exemplars kept of the old classes.")] = None,
+    seed: Annotated[Number, Option(metavar="N", help="The random seed.")] = None,
+    no_augment: Annotated[bool, Option("--no-augment", help="Turn augmentation off.")] = False,
+    device: Device = "auto",
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. May be repeated.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run if it exists.")] = False,
+    seeds: Annotated[Number, Option(metavar="N", help="Train with N seeds, and summarise them.")] = None,
+    bin_width: BinWidth = None,
+    target: Annotated[Text, Option(metavar="T", help="The chip that the budget is for.")] = None,
+    energy: Annotated[Text, Option(metavar="E", help="The budget for one sample, as in 50uJ.")] = None,
+    cores: Annotated[Number, Option(metavar="N", help="The budget in cores.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a data set task by task. By default, ALADE-SNN on the digits."""
+    from export.learning import merge_settings
+
+    flags = {"data": data, "method": method, "backbone": backbone, "width": width, "tasks": tasks}
+    flags |= {"epochs": epochs, "memory": memory, "seed": seed, "augment": False if no_augment else None}
+    flags |= {"bin_width": bin_width, "target": target, "energy": energy, "cores": cores}
+    settings = merge_settings(flags, assignments or [])
+    result = export.train(preset, out=out, seeds=seeds, resume=resume, device=device, **settings)
+    finish(result, results.show_train, as_json)
+
+
+@app.command()
+def learn(
+    data: Annotated[str, Option(metavar="SRC", help=f"The new classes: {SOURCES}.")],
+    run: Annotated[Text, Argument(metavar="[RUN]", help=NEWEST)] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Add new classes to a run, as one more task."""
+    finish(export.learn(named(run), data, device=device), results.show_learn, as_json)
+
+
+@app.command("eval")
+def evaluate(
+    source: Annotated[Text, Argument(metavar="[RUN | FILE]", help=NEWEST)] = None,
+    data: TestData = None,
+    task: Task = None,
+    as_json: Json = False,
+) -> None:
+    """Measure accuracy by class, and list the commonest confusions."""
+    finish(export.evaluate(named(source), data, task=task), results.show_eval, as_json)
+
+
+@app.command()
+def predict(
+    source: Annotated[str, Argument(metavar="RUN | FILE", help="A run, or an exported file.")],
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, recordings, arrays or folders.")],
+    task: Task = None,
+    as_json: Json = False,
+) -> None:
+    """Name the class of each input."""
+    finish(export.predict(source, inputs, task=task), results.show_predict, as_json)
+
+
+@app.command("export")
+def export_run(
+    run: Annotated[Text, Argument(metavar="[RUN]", help=NEWEST)] = None,
+    format: Annotated[
+        Text, Option(metavar="nir|onnx", help="By default the suffix of --out, or nir.")
+    ] = None,
+    task: Tasks = None,
+    out: Annotated[Text, Option(metavar="PATH", help="A file or a folder. By default RUN/exports.")] = None,
+    bits: Annotated[Number, Option(metavar="N", help="Round the weights to integers of N bits.")] = None,
+    plain: Annotated[bool, Option("--plain", help="NIR without the links that only Norse needs.")] = False,
+    streaming: Annotated[bool, Option("--streaming", help="ONNX of one step, with its membranes.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a task's network as a NIR or an ONNX file."""
+    result = export.export_run(
+        named(run), format, task=task, out=out, bits=bits, plain=plain, streaming=streaming
+    )
+    finish(result, results.show_export, as_json)
+
+
+@app.command()
+def verify(
+    file: Annotated[str, Argument(metavar="FILE", help="A .nir or .onnx file.")],
+    run: Annotated[
+        Text, Option("--run", metavar="RUN", help="The run to compare with. By default it is looked for.")
+    ] = None,
+    data: TestData = None,
+    input: Input = None,
+    samples: Annotated[int, Option(metavar="N", help="Use at most N samples.")] = 1000,
+    dt: Dt = None,
+    bin_width: BinWidth = None,
+    as_json: Json = False,
+) -> None:
+    """Run a file in every framework that reads it, and compare."""
+    result = export.verify(file, run, data=data, input=input, samples=samples, dt=dt, bin_width=bin_width)
+    finish(result, results.show_verify, as_json)
+
+
+@app.command()
+def profile(
+    source: Annotated[Text, Argument(metavar="[RUN | FILE.nir]", help=NEWEST)] = None,
+    task: Tasks = None,
+    targets: Annotated[
+        list[str] | None,
+        Option("--target", metavar="T", help="One of `nmcil targets`, or a .toml file. May be repeated."),
+    ] = None,
+    data: TestData = None,
+    input: Input = None,
+    samples: Annotated[Number, Option(metavar="N", help="Use at most N samples. By default all.")] = None,
+    dt: Dt = None,
+    bin_width: BinWidth = None,
+    as_json: Json = False,
+) -> None:
+    """Count spikes, and estimate energy and fit on chips."""
+    result = export.profile(
+        named(source),
+        task=task,
+        targets=targets or (),
+        data=data,
+        input=input,
+        samples=samples,
+        dt=dt,
+        bin_width=bin_width,
+    )
+    finish(result, costs.show_profile, as_json)
+
+
+@app.command()
+def presets(as_json: Json = False) -> None:
+    """List the ready-made experiments."""
+    finish(nmcil.presets(), results.show_presets, as_json)
+
+
+@app.command()
+def targets(as_json: Json = False) -> None:
+    """List the chips that a network can be priced on."""
+    finish(export.targets(), results.show_targets, as_json)
+
+
+def named(run: str | None) -> str:
+    """The run that was named, or else the newest, and then the user is told which."""
+    if run is None:
+        run = str(nmcil.Run().path)
+        tell(f"Using the newest run, {run}")
+    return run
+
+
+def finish(result: dict[str, Any], show: Callable[[dict[str, Any]], None], as_json: bool) -> None:
+    """Prints the result. One that has not `passed` gives the exit code 1."""
+    if leads() and as_json:
+        print(json.dumps(result, indent=2))
+    elif leads():
+        show(result)
+    if result.get("passed") is False:
+        raise typer.Exit(1)
+
+
+def tell(message: str) -> None:
+    if leads():
+        print(printable(message), file=sys.stderr)
+
+
+def leads() -> bool:
+    """Under torchrun, only the first process prints."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name in any script, on any terminal
+    app(arguments, prog_name="nmcil")
+
+
+if __name__ == "__main__":
+    main()

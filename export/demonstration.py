@@ -1,0 +1,26 @@
+"""`demo`: the whole path on the embedded digits."""
+
+from pathlib import Path
+from typing import Any
+
+from export.exporting import export_run
+from export.formats import FORMATS
+from export.learning import train
+from export.profiling import profile
+from export.verification import verify
+
+
+def demo(out: str | Path | None = None, *, quiet: bool = False) -> dict[str, Any]:
+    """Trains five tasks into the folder `out`, then exports, verifies and profiles the last."""
+    training = train("digits", out=out, quiet=quiet)
+    run = training["run"]
+    exports = [export_run(run, format) for format in FORMATS]
+    verifications = [verify(file["path"], run) for export in exports for file in export["files"]]
+    return {
+        "run": run,
+        "train": training,
+        "export": exports,
+        "verify": verifications,
+        "profile": profile(run),
+        "passed": all(verification["passed"] for verification in verifications),
+    }

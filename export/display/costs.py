@@ -1,0 +1,108 @@
+"""The display of `profile`."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from export.display.text import MISSING, counted, percent, quantity, say, show_notes, show_table
+
+Result = dict[str, Any]
+_COUNTS = {"spikes": "Spikes", "synaptic_ops": "Synaptic ops", "macs": "MACs", "neuron_updates": "Updates"}
+_EXTRACTOR = re.compile(r"^\d+_e(\d+)_")
+LIMITS_SHOWN = 2
+
+
+def show_profile(result: Result) -> None:
+    if "tasks" in result:
+        _show_growth(result["source"], result["tasks"])
+        result = result["tasks"][-1]
+    say(result["source"] + f", task {result['task']}" * bool(result["task"]), "bold")
+    accuracy = "" if result["accuracy"] is None else f" Accuracy {result['accuracy']:.2f}%."
+    say(
+        f"Means over {result['samples']:,} {result['data']}, of {counted(result['steps'], 'step')}.{accuracy}"
+    )
+    if result["skipped"]:
+        say(f"Left out {counted(result['skipped'], 'sample')} of classes that the network does not know.")
+    _show_layers(result)
+    say("Estimates for one sample", "bold")
+    rows = [_target_row(name, estimate) for name, estimate in result["targets"].items()]
+    show_table(
+        ["Target", "Energy", "Latency", "Cores", "Fits one chip", "Non-spiking twin"], rows, left=(0, 4, 5)
+    )
+    for name, estimate in result["targets"].items():
+        say(f"{name}: {estimate['description']}".removesuffix(": "), "bold")
+        show_notes(_notes(estimate))
+
+
+def _show_growth(source: str, tasks: list[Result]) -> None:
+    say(f"{source}, task by task", "bold")
+    rows = [
+        [
+            str(task["task"]),
+            percent(task["accuracy"]),
+            *(quantity(task["per_sample"][key]) for key in _COUNTS),
+        ]
+        for task in tasks
+    ]
+    show_table(["Task", "Accuracy", *_COUNTS.values()], rows, left=())
+    rows = [
+        [str(task["task"]), *_target_row(name, task["targets"][name])[:-1]]
+        for name in tasks[0]["targets"]
+        for task in tasks
+    ]
+    show_table(["Task", "Target", "Energy", "Latency", "Cores", "Fits one chip"], rows, left=(1, 5))
+
+
+def _show_layers(result: Result) -> None:
+    """The same layer of every extractor shares a row; --json has them apart."""
+    groups, extractors = defaultdict(list), set()
+    for layer in result["layers"]:
+        extractors.update(_EXTRACTOR.findall(layer["name"]))
+        if any(layer[key] for key in _COUNTS):
+            groups[_EXTRACTOR.sub("", layer["name"])].append(layer)
+    rows = []
+    for name, layers in [*groups.items(), ("Total", result["layers"])]:
+        spiking = [layer for layer in layers if layer["firing_rate"] is not None]
+        chances = sum(layer["neuron_updates"] for layer in spiking)
+        rate = percent(100 * sum(layer["spikes"] for layer in spiking) / chances) if chances else ""
+        totals = [sum(layer[key] for layer in layers) for key in _COUNTS]
+        rows.append([name, rate, *(quantity(total) if total or name == "Total" else "" for total in totals)])
+    heading = f"Layer, in {len(extractors)} extractors" if len(extractors) > 1 else "Layer"
+    show_table([heading, "Firing", *_COUNTS.values()], rows)
+
+
+def _target_row(name: str, estimate: Result) -> list[str]:
+    baselines = estimate["twin"]["baselines"] if estimate["twin"] else []
+    twin = [quantity(each["energy_j"], "J") + f" {each['name']}" * (len(baselines) > 1) for each in baselines]
+    fits = {True: "yes", False: "no", None: MISSING}[estimate["fits"]]
+    cores = MISSING if estimate["cores"] is None else f"{estimate['cores']:,}"
+    costs = quantity(estimate["energy_j"], "J"), quantity(estimate["latency_s"], "s")
+    return [name, *costs, cores, fits, ", ".join(twin) or MISSING]
+
+
+def _notes(estimate: Result) -> list[tuple[str, str]]:
+    parts = sorted((estimate["breakdown"] or {}).items(), key=lambda part: -part[1])
+    baselines = estimate["twin"]["baselines"] if estimate["twin"] else []
+    limits = [limit["message"] for limit in estimate["broken_limits"]]
+    more = len(limits) - LIMITS_SHOWN
+    apart = {"static power": estimate["static"], "the host's MACs": estimate["host"]}
+    notes = {
+        "Energy": ", ".join(
+            f"{part.replace('_', ' ')} {quantity(joules, 'J')}" for part, joules in parts if joules
+        ),
+        "Not included": ", ".join(
+            f"{name} {quantity(share['energy_j'], 'J')}"
+            for name, share in apart.items()
+            if share and share["energy_j"]
+        ),
+        "Break-even": ", ".join(
+            f"{percent(100 * each['break_even_firing_rate'])} firing against the {each['name']} twin"
+            for each in baselines
+            if each["break_even_firing_rate"] is not None
+        ),
+        "Does not fit": " ".join(limits[:LIMITS_SHOWN]) + f" And {more} more; see --json." * (more > 0),
+        "Unsupported": " ".join(each["message"] for each in estimate["unsupported"]),
+        "Leaves out": ". ".join(estimate["leaves_out"]) + "." * bool(estimate["leaves_out"]),
+        "Sources": "; ".join(f"{source['citation']} ({source['trust']})" for source in estimate["sources"]),
+    }
+    return [(label, text) for label, text in notes.items() if text]
