@@ -125,6 +125,7 @@ class Settings(DataOptions):
     target: str | None = None
     energy: Annotated[str, BeforeValidator(_energy_as_typed)] | None = None
     cores: Count | None = None
+    fit_effort: Annotated[Amount, Field(gt=0, le=1000)] = 1.0
 
     @field_validator("method", "backbone")
     @classmethod

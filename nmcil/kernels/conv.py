@@ -14,21 +14,25 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional
 
-from nmcil.kernels.rows import LANES, gather_rows, scatter_rows
+from nmcil.kernels.rows import LANES, gather_rows, list_eight, scatter_rows
 from nmcil.kernels.threads import thread_count
+
+SET_BITS = np.array([sorted(range(8), key=lambda bit: not mask >> bit & 1) for mask in range(256)], np.uint32)
 
 
 @njit(cache=True)
-def _list_spikes(image: ndarray, events: ndarray, bounds: ndarray) -> None:
-    """The spikes of pixel p of image [pixels, channels] go to events[bounds[p] : bounds[p + 1]]."""
-    count, position = np.uint64(0), np.uint32(0)
-    bounds[0] = 0
-    for pixel in range(len(image)):
-        for channel in range(image.shape[1]):
+def _list_spikes(image: ndarray, channels: int, events: ndarray, bounds: ndarray) -> None:
+    """The positions of pixel p's spikes in the flat image go to events[bounds[p] : bounds[p + 1]]."""
+    count, bounds[0] = 0, 0
+    for pixel in range(len(bounds) - 1):
+        at, end = pixel * channels, (pixel + 1) * channels
+        while at + 8 <= end:
+            count = list_eight(image, at, SET_BITS, events, count)
+            at += 8
+        for position in range(at, end):
             # Writing always and advancing sometimes avoids a branch that no predictor can learn.
-            events[count] = position
-            count += np.uint64(image[pixel, channel] != 0)
-            position = np.uint32(position + 1)
+            events[np.uint64(count)] = position
+            count += image[np.uint64(position)] != 0
         bounds[pixel + 1] = count
 
 
@@ -43,11 +47,11 @@ def _walk(spikes: ndarray, tables: ndarray, maps: ndarray, stride: int, forward:
     _, tiles, kernel, span, lanes = tables.shape
     pad = kernel // 2
     for part in prange(parts):
-        events = np.empty(height * width * channels + 1, np.uint32)
+        events = np.empty(height * width * channels + 8, np.uint32)
         bounds = np.empty(height * width + 1, np.int64)
         table = tables[0] if forward else tables[part]
         for image in range(images * part // parts, images * (part + 1) // parts):
-            _list_spikes(spikes[image].reshape(height * width, channels), events, bounds)
+            _list_spikes(spikes[image].reshape(-1), channels, events, bounds)
             out = maps[image].reshape(-1)
             if forward:
                 for i in range(len(out)):

@@ -41,10 +41,10 @@ def _sum_powers(x: ndarray, sums: ndarray) -> None:
 
 @njit(cache=True)
 def _integrate(
-    x: ndarray, shortcut: ndarray, affine: ndarray, decay: float, threshold: float, start: int, out: ndarray
+    x: ndarray, shortcut: ndarray, affine: ndarray, neuron: ndarray, start: int, out: ndarray
 ) -> None:
     """One tile's membranes before reset, into out[1:]. out[0] is the resting state."""
-    scale, shift = affine[0], affine[1]
+    scale, shift, decay, threshold = affine[0], affine[1], neuron[0], neuron[1]
     stop = start + len(scale)
     for step in range(len(out) - 1):
         values, before, after = x[step % len(x), start:stop], out[step], out[step + 1]
@@ -63,16 +63,15 @@ def _fire(
     x: ndarray,
     shortcut: ndarray,
     affine: ndarray,
-    decay: float,
-    threshold: float,
+    neuron: ndarray,
     spikes: ndarray,
     parts: int,
 ) -> None:
-    tile = affine.shape[1]
+    tile, threshold = affine.shape[1], neuron[1]
     for part in prange(parts):
         membranes = np.zeros((len(spikes) + 1, tile), np.float32)
         for start in _tiles(x.shape[1], tile, part, parts):
-            _integrate(x, shortcut, affine, decay, threshold, start, membranes)
+            _integrate(x, shortcut, affine, neuron, start, membranes)
             for step in range(len(spikes)):
                 out, membrane = spikes[step, start : start + tile], membranes[step + 1]
                 for i in range(len(out)):
@@ -84,15 +83,14 @@ def _fire_backward(
     x: ndarray,
     shortcut: ndarray,
     affine: ndarray,
-    decay: float,
-    threshold: float,
+    neuron: ndarray,
     spike_grad: ndarray,
     current_grad: ndarray,
     sums: ndarray,
 ) -> None:
     """Fills `current_grad` (summed over the steps if x is static), and the sums of it and of it times x."""
     parts, _, tile = sums.shape
-    steps = len(spike_grad)
+    steps, decay, threshold = len(spike_grad), neuron[0], neuron[1]
     for part in prange(parts):
         membranes = np.empty((steps + 1, tile), np.float32)
         carried = np.empty(tile, np.float32)
@@ -100,7 +98,7 @@ def _fire_backward(
         for i in range(tile):
             membranes[0, i] = ZERO
         for start in _tiles(x.shape[1], tile, part, parts):
-            _integrate(x, shortcut, affine, decay, threshold, start, membranes)
+            _integrate(x, shortcut, affine, neuron, start, membranes)
             for i in range(tile):
                 carried[i] = ZERO
             for step in range(steps - 1, -1, -1):
@@ -112,9 +110,12 @@ def _fire_backward(
                     carried[i] = (incoming[i] - future * membrane[i]) * surrogate + kept
                 values = x[step % len(x), start : start + tile]
                 out = current_grad[step % len(x), start : start + tile]
-                accumulate = len(x) == 1 and step < steps - 1
-                for i in range(len(out)):
-                    out[i] = out[i] + carried[i] if accumulate else carried[i]
+                if len(x) == 1 and step < steps - 1:
+                    for i in range(len(out)):
+                        out[i] += carried[i]
+                else:
+                    for i in range(len(out)):
+                        out[i] = carried[i]
                 for i in range(len(out)):
                     first[i] += carried[i]
                     second[i] += carried[i] * values[i]
@@ -188,9 +189,9 @@ class FusedLif(torch.autograd.Function):
             ctx.norm = mean, std = norm[0].numpy(), norm[1].numpy()
             ctx.scale = gain.detach().numpy() / std
             shift = shift - mean * ctx.scale
-        ctx.constants = _tiled(ctx.scale, shift), np.float32(neuron[0]), np.float32(neuron[1])
+        ctx.affine, ctx.neuron = _tiled(ctx.scale, shift), np.array(neuron, np.float32)
         spikes = x.new_empty(steps, *x.shape[1:])
-        _fire(_flat(x), _flat(shortcut), *ctx.constants, _flat(spikes), thread_count())
+        _fire(_flat(x), _flat(shortcut), ctx.affine, ctx.neuron, _flat(spikes), thread_count())
         return spikes
 
     @staticmethod
@@ -199,7 +200,9 @@ class FusedLif(torch.autograd.Function):
         channels, parts = x.shape[-1], thread_count()
         current_grad = x_grad = x.new_empty(x.shape)
         sums = np.zeros((parts, 2, _repeats(channels) * channels), np.float32)
-        _fire_backward(_flat(x), _flat(shortcut), *ctx.constants, _flat(spike_grad), _flat(x_grad), sums)
+        _fire_backward(
+            _flat(x), _flat(shortcut), ctx.affine, ctx.neuron, _flat(spike_grad), _flat(x_grad), sums
+        )
         bias_grad, weighted = _per_channel(sums, channels)
         gain_grad = None
         if ctx.norm is not None:

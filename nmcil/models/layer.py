@@ -73,6 +73,21 @@ class Layer(nn.Module):
             bias = self.norm.bias - self.norm.running_mean * scale
         return (weight if self.bits is None else round_to_bits(weight, self.bits)), bias
 
+    @torch.no_grad()
+    def fix_rounding(self) -> None:
+        """Makes the rounded weights the layer's own. Batch norm stays, rescaled so that its factor is exactly 1."""
+        if self.bits is None:
+            return
+        weight, bias = self.folded()
+        self.weight.copy_(weight)
+        self.bits = None
+        if norm := self.norm:
+            scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+            norm.running_mean *= scale
+            norm.running_var *= scale.square()
+            norm.weight.copy_((norm.running_var + norm.eps).sqrt())
+            norm.bias.copy_(bias + norm.running_mean)
+
     def currents(self, x: Tensor, sparse: bool) -> Tensor:
         """What the synapses deliver, normalised. `sparse` promises binary spikes on the CPU."""
         if self.norm is not None and self.training:

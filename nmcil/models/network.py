@@ -108,6 +108,11 @@ class Network(nn.Module):
     def time_steps(self) -> int:
         return self.extractors[0].time_steps
 
+    def weight_count(self) -> int:
+        """The synaptic weights that are not zero."""
+        weights = [layer.weight for extractor in self.extractors for layer in extractor.layers]
+        return sum(int(weight.count_nonzero()) for weight in [*weights, self.classifier.weight])
+
     def features(self, samples: Tensor) -> Tensor:
         return torch.cat([extractor(samples) for extractor in self.branches], dim=-1)
 

@@ -65,6 +65,12 @@ class Run:
         """The raw test samples of every task up to this one."""
         return join(self._samples("test", task))
 
+    def _require_finished(self) -> None:
+        if self.tasks < self._manifest["planned_tasks"]:
+            raise InputError(
+                f"{self.path} is not finished. Repeat its `nmcil train` command with --resume first."
+            )
+
     def _samples(self, split: str, task: int | None = None) -> list[Samples]:
         parts = (read_tensors(self.path, record[split]) for record in self._records(task))
         return [Samples(part["x"].numpy(), part["y"].numpy()) for part in parts]

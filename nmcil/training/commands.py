@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from nmcil.config.resolve import resolve_settings
 from nmcil.config.settings import Settings
-from nmcil.data import Data, load_data
+from nmcil.data import Data, load_data, locate
 from nmcil.errors import InputError
 from nmcil.store.files import MANIFEST, TENSORS
 from nmcil.store.run import RUNS, Run
@@ -43,10 +41,10 @@ def train(
     with a broken one, and returns a finished one.
     """
     if data is not None:
-        settings["data"] = _location(data)
+        settings["data"] = str(data) if isinstance(data, str | Path) else IN_MEMORY
     resolved = resolve_settings(preset, settings)
     _check_budget(resolved, after_task)
-    with join_processes(device) as processes, _own_random_numbers(processes):
+    with join_processes(device) as processes, processes.own_random_numbers():
         path = processes.once(lambda: _run_folder(out, default_name(preset, resolved), resume))
         existing = processes.once(lambda: (path / MANIFEST).exists())
         if existing:
@@ -56,7 +54,7 @@ def train(
                 return run
         loaded = load_data(resolved.data if data is None else data, resolved, seed=resolved.seed)
         plan = plan_tasks(loaded, resolved)
-        source = {"data": _location(resolved.data, absolute=True), "fingerprint": fingerprint(loaded)}
+        source = _source(resolved.data if data is None else data, loaded)
 
         with _leader_writing(path, processes) as writer:
             processes.once(lambda: _start(writer, existing, resolved, loaded, len(plan), source))
@@ -91,13 +89,12 @@ def learn(
     path = run.path if isinstance(run, Run) else Run(run).path
     with (
         join_processes(device) as processes,
-        _own_random_numbers(processes),
+        processes.own_random_numbers(),
         _leader_writing(path, processes) as writer,
     ):
         run = Run(path)
         _check_budget(run.settings, after_task)
-        if run.tasks < run._manifest["planned_tasks"]:
-            raise InputError(f"{path} is not finished. Repeat its `nmcil train` command with --resume first.")
+        run._require_finished()
         loaded = load_data(data, run.settings, seed=run.settings.seed, like=run.input)
         known = run.class_names()
         if repeated := [name for name in loaded.class_names if name.casefold() in map(str.casefold, known)]:
@@ -108,7 +105,7 @@ def learn(
         task = make_task(
             loaded, run.settings, list(range(len(loaded.class_names))), run.tasks + 1, len(known)
         )
-        source = {"data": _location(data, absolute=True), "fingerprint": fingerprint(loaded)}
+        source = _source(data, loaded)
         course = Course(run, writer, processes, quiet)
         processes.once(lambda: None)
         try:
@@ -181,20 +178,17 @@ def _check_budget(settings: Settings, after_task: AfterTask | None) -> None:
         raise InputError("A budget needs the chip's model. Use `export.train` and `export.learn`.")
 
 
-def _location(data: Any, absolute: bool = False) -> str:
-    if not isinstance(data, str | Path):
-        return IN_MEMORY
-    return str(Path(data).resolve() if absolute and Path(data).exists() else data)
+def _source(data: Any, loaded: Data) -> dict[str, str]:
+    """Where a task's data is, for `fit` to look for it later, and how to know it again."""
+    return {
+        "data": locate(data) if isinstance(data, str | Path) else IN_MEMORY,
+        "fingerprint": fingerprint(loaded),
+    }
 
 
 def _discard(path: Path) -> None:
     (path / MANIFEST).unlink()
     shutil.rmtree(path / TENSORS, ignore_errors=True)
-
-
-def _own_random_numbers(processes: Processes) -> contextlib.AbstractContextManager[Any]:
-    """Training seeds torch's generator, and the caller's sequence should not notice."""
-    return torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else [])
 
 
 @contextlib.contextmanager

@@ -63,7 +63,7 @@ class Course:
         self.knowledge = knowledge
 
         if writer:
-            record = {"results": results, "source": source}
+            record: dict[str, Any] = {"results": results, "source": source}
             record |= {
                 split: writer.save_samples(split, getattr(task, split)) for split in ("test", "validation")
             }
@@ -75,8 +75,7 @@ class Course:
         network, exemplars = knowledge.network, knowledge.exemplars()
         results = self.test.measure(network, session, known) | {
             "validation_accuracy": self.validation.accuracy(network, session),
-            "weights": network.classifier.weight.numel()
-            + sum(layer.weight.numel() for extractor in network.extractors for layer in extractor.layers),
+            "weights": network.weight_count(),
             "exemplars": len(exemplars[1]) if exemplars else 0,
             "validation_samples": len(self.validation.labels()),
         }

@@ -25,6 +25,10 @@ class Processes:
         """Whether this is the process that prints and writes the run."""
         return self.rank == 0
 
+    def own_random_numbers(self) -> contextlib.AbstractContextManager[Any]:
+        """Training seeds torch's generator, and the caller's sequence should not notice."""
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+
     def share(self, indices: Tensor) -> Tensor:
         """This process's part of a batch. One too small to give batch norm two samples each is not split."""
         return indices[self.rank :: self.count] if len(indices) >= 2 * self.count else indices

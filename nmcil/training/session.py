@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -56,6 +56,10 @@ class Session:
         entropy = [self.settings.seed, self.task, zlib.crc32(purpose.encode()), number]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
+    def aside(self) -> "Session":
+        """A session for work that is simply done again after a crash, and so leaves no checkpoint."""
+        return replace(self, checkpoint={}, save_checkpoint=lambda _: None)
+
     def tensors(self, samples: Samples) -> tuple[Tensor, Tensor]:
         device = self.processes.device
         return torch.as_tensor(samples.x, device=device), torch.as_tensor(samples.y, device=device)
@@ -76,10 +80,10 @@ class Session:
         if done:
             for index, part in enumerate(state):
                 _restore(part, with_prefix_removed(self.checkpoint, f"{stage}/{index}/"))
-        bar = self.progress.add_task(f"Task {self.task}, {stage}", total=1, completed=done / count)
+        bar = self.progress.add_task(f"Task {self.task}, {stage}", total=count, completed=done)
         for number in range(done, count):
             self.seed(stage, number)
-            yield Epoch(number, count, lambda share: self.progress.update(bar, completed=share))
+            yield Epoch(number, count, lambda share: self.progress.update(bar, completed=share * count))
             modules = [part for part in state if isinstance(part, nn.Module)]
             self.processes.follow(buffer for module in modules for buffer in module.buffers())
             due = time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds
