@@ -127,7 +127,7 @@ def _labelled(data: Any, metadata: Metadata, run: Run | None, bin_width: str | N
     if not known.any():
         raise InputError(
             f"{_name(data)} has the classes {_some(names)}, and the network knows "
-            f"{_some(metadata.class_names)}. Classes are matched by name: rename them, or use `nmcil predict`."
+            f"{_some(metadata.class_names)}. Classes are matched by name: rename them."
         )
     raw = test.x if known.all() else test.x[known]
     stimuli = as_stimuli(f"test samples of {_name(data)}", raw, labels[known], form, metadata.time_steps)

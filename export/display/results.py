@@ -73,9 +73,7 @@ def show_verify(result: Result) -> None:
         [_consumer_row(name, consumer) for name, consumer in result["consumers"].items()],
         left=(0, 1),
     )
-    notes = [
-        (name, note) for name, consumer in result["consumers"].items() for note in _explanations(consumer)
-    ]
+    notes = [(name, note) for name, each in result["consumers"].items() if (note := _explanation(each))]
     show_notes(notes)
     if notes:
         say()
@@ -150,8 +148,7 @@ def _consumer_row(name: str, consumer: Result) -> list[str | Text]:
     return [*cells, percent(consumer["agreement"]), f"{consumer['largest_error']:.2g}", spikes]
 
 
-def _explanations(consumer: Result) -> list[str]:
-    if consumer["status"] == "not run":
-        return [f"Not run: {cause}." for cause in consumer["causes"]]
-    causes = [f"Known cause: {cause}." for cause in consumer["causes"]]
-    return causes + ([f"It stopped with {consumer['error']}"] if "error" in consumer else [])
+def _explanation(consumer: Result) -> str:
+    label = "Not run" if consumer["status"] == "not run" else "Known cause"
+    causes = f"{label}: {'; '.join(consumer['causes'])}. " * bool(consumer["causes"])
+    return causes + (f"It stopped with {consumer['error']}" if "error" in consumer else "")

@@ -11,7 +11,6 @@ from export.formats.nir_file import leaves
 
 _ALL_MAP = {"Input", "Output", "Affine", "Linear", "Conv2d", "SumPool2d", "Flatten", "IF", "LIF", "CubaLIF"}
 _SOME_MAP = {"Conv1d", "AvgPool2d"}
-DEPTH_FIRST = "it runs nodes depth first, so a branch arrives one step late"
 
 
 def known_causes(peer: str, graph: nir.NIRGraph, dt: float) -> list[str]:
@@ -26,7 +25,9 @@ def known_causes(peer: str, graph: nir.NIRGraph, dt: float) -> list[str]:
         else:
             causes += by_node(node, dt)
     if peer == "Norse" and is_late_in_norse(graph):
-        causes.append(DEPTH_FIRST)
+        causes.append("it runs nodes depth first, so a branch arrives one step late")
+    if peer == "snnTorch" and set(graph.edges) & {(target, source) for source, target in graph.edges}:
+        causes.append("its importer fails on a recurrent layer")
     return list(dict.fromkeys(causes))
 
 
@@ -52,7 +53,7 @@ def is_late_in_norse(graph: nir.NIRGraph) -> bool:
 def _snntorch(node: nir.NIRNode, dt: float) -> Iterator[str]:
     yield from _shared(node)
     if isinstance(node, nir.IF):
-        yield "it turns IF into a leaky neuron that resets by subtraction"
+        yield "it turns IF into a leaky neuron, which passes its membrane on beside its spikes"
     if isinstance(node, nir.LIF | nir.CubaLIF):
         if not np.isclose(dt, DT):
             yield f"its importer fixes dt at {DT}"

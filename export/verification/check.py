@@ -6,6 +6,7 @@ from functools import partial
 from importlib import metadata as packages
 from importlib.util import find_spec
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Consumer:
         except ImportError as error:
             self.skipped = f"it cannot be imported: {error}"
         except Exception as error:  # whatever a peer raises on this file is a result
-            self.error = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            self.error = f"{type(error).__name__}: {shorten(str(error), 120, placeholder=' ...')}"
 
 
 def verify(

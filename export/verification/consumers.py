@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -51,8 +52,10 @@ def peer_runner(peer: Peer, path: Path, dt: float) -> Runner:
     """Each peer reads the file for itself. Forward hooks watch its spiking nodes."""
     with silence():
         graph = nir.read(path)
+        _check_ends(graph)
         spiking = [name for name, node in graph.nodes.items() if hasattr(node, "v_threshold")]
-        model: Any = peer.load(graph, dt)
+        with _recursion_for(graph):
+            model: Any = peer.load(graph, dt)
     modules = dict(model.named_children())
     seen: dict[str, list[torch.Tensor]] = {}
     for name in spiking:
@@ -95,6 +98,26 @@ def silence() -> Iterator[None]:
     finally:
         logging.disable(level)
         root.handlers[:] = handlers  # `logging.warning` adds one
+
+
+@contextlib.contextmanager
+def _recursion_for(graph: nir.NIRGraph) -> Iterator[None]:
+    """Norse recurses once a node."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + len(graph.nodes))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _check_ends(graph: nir.NIRNode) -> None:
+    """nir.read gives each loose end an Input or Output of its own, and nirtorch never returns from two."""
+    if isinstance(graph, nir.NIRGraph):
+        if len(graph.inputs) != 1 or len(graph.outputs) != 1:
+            raise ValueError("nirtorch needs one input and one output, and this graph has loose ends")
+        for node in graph.nodes.values():
+            _check_ends(node)
 
 
 def _first(result: Any) -> torch.Tensor:

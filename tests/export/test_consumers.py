@@ -1,0 +1,165 @@
+"""Every kind of network computes the same in all five consumers."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.networks import (
+    backbones,
+    event_format,
+    image_format,
+    on_grid,
+    random_network,
+    raw_samples,
+    save_run,
+)
+
+import export
+from export.formats import OnnxFile
+from export.integers import round_network
+from export.lowering import lower
+from export.trained import Trained
+from nmcil import InputError
+from nmcil.models.layout import BACKBONES, Layout, Stage
+from nmcil.models.neuron import Neuron
+
+FIVE = ["snnTorch", "Norse", "SpikingJelly", "hw_sim", "onnxruntime"]
+
+
+def verified(run, format, **options):
+    result = export.verify(export.export_run(run, format, **options)["files"][0]["path"])
+    assert result["run"] == str(run.path)
+    assert result["passed"], result
+    return result["consumers"]
+
+
+def assert_identical_in_all_five(run, **options):
+    consumers = verified(run, "nir", **options) | verified(run, "onnx", **options)
+    assert {name: consumer["identical"] for name, consumer in consumers.items()} == dict.fromkeys(FIVE, True)
+    assert all(consumers[name]["spikes"] > 0 for name in FIVE[:4])
+
+
+@pytest.mark.parametrize("extractors", [1, 3])
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_a_grid_of_256ths_matches_bit_for_bit(tmp_path, backbone, extractors):
+    form = image_format(step=1 / 256)
+    network = on_grid(random_network(backbones(backbone, form, extractors, width=2), form))
+    assert_identical_in_all_five(save_run(tmp_path / "run", network, form))
+
+
+channels, strides = st.integers(1, 5), st.integers(1, 3)
+
+
+@st.composite
+def pruned_stages(draw):
+    stages = [Stage("conv", draw(channels), draw(strides))]
+    for kind in draw(st.lists(st.sampled_from(["conv", "identity", "projection"]), max_size=3)):
+        if kind == "identity":
+            stages.append(Stage("block", stages[-1].channels, 1, draw(channels)))
+        elif kind == "projection":
+            stages.append(Stage("block", draw(channels), draw(strides), draw(channels), projection=True))
+        else:
+            stages.append(Stage("conv", draw(channels), draw(strides)))
+    return tuple(stages)
+
+
+@settings(max_examples=12)
+@given(
+    shape=st.tuples(st.integers(1, 3), st.integers(1, 11), st.integers(1, 11)),
+    extractors=st.lists(st.tuples(pruned_stages(), st.booleans()), min_size=1, max_size=3),
+    steps=st.integers(1, 5),
+    events=st.booleans(),
+)
+def test_pruned_networks_of_8_bits_match_bit_for_bit(tmp_path_factory, shape, extractors, steps, events):
+    form = event_format(shape, steps) if events else image_format(shape)
+    network = random_network([Layout(shape, *extractor) for extractor in extractors], form, steps=steps)
+    for layer in (layer for extractor in network.extractors for layer in extractor.layers):
+        layer.weight.data *= torch.rand_like(layer.weight) < 0.7
+    assert_identical_in_all_five(save_run(tmp_path_factory.mktemp("run"), network, form), bits=8)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "form", "neuron"),
+    [
+        ("resnet8", image_format((3, 9, 14)), Neuron(decay=0.9, threshold=0.7)),
+        ("convnet", event_format(), Neuron(decay=0.25, threshold=1.5)),
+        ("mlp", image_format((7,)), Neuron(threshold=0.3)),
+        ("mlp", event_format(), Neuron()),
+    ],
+)
+def test_other_inputs_and_neurons_agree(tmp_path, backbone, form, neuron):
+    run = save_run(tmp_path / "run", random_network(backbones(backbone, form, 2), form, neuron), form)
+    consumers = [*verified(run, "nir").values(), *verified(run, "onnx").values()]
+    consumers += verified(run, "onnx", streaming=True).values()
+    assert max(consumer["largest_error"] for consumer in consumers) < 1e-5
+
+
+def test_ties_fire_everywhere_with_a_decay_that_float32_rounds(tmp_path):
+    form = event_format()
+    network = random_network(backbones("convnet", form, width=8), form, Neuron(decay=0.9))
+    assert_identical_in_all_five(save_run(tmp_path / "run", network, form, samples=64), bits=4)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_relu_goes_to_onnx_alone(tmp_path, streaming):
+    form = image_format()
+    run = save_run(
+        tmp_path / "run", random_network(backbones("resnet8", form), form, Neuron("relu"), 1), form
+    )
+    assert verified(run, "onnx", streaming=streaming)["onnxruntime"]["largest_error"] < 1e-4
+    with pytest.raises(InputError, match="NIR has no relu neuron"):
+        export.export_run(run, "nir")
+
+
+def test_dense_and_convolutional_extractors_together_go_to_onnx_alone(tmp_path):
+    form = image_format()
+    run = save_run(
+        tmp_path / "run", random_network(backbones("mlp", form) + backbones("convnet", form), form), form
+    )
+    assert verified(run, "onnx")["onnxruntime"]["largest_error"] < 1e-5
+    with pytest.raises(InputError, match="dense and convolutional"):
+        export.export_run(run, "nir")
+
+
+def test_the_reference_is_the_networks_own_forward_pass(run):
+    x = run.input.preprocess(run.test_samples().x)
+    expected = run.network()(torch.from_numpy(x)).detach().transpose(0, 1)
+    np.testing.assert_allclose(Trained(run).trace(x, 4).outputs, expected, atol=1e-5)
+
+
+def test_weights_past_the_limit_of_protobuf_go_to_a_side_file(run, monkeypatch):
+    monkeypatch.setattr("export.formats.onnx_file.MAX_EMBEDDED_BYTES", 1000)
+    assert verified(run, "onnx")["onnxruntime"]["status"] == "passed"
+    side = run.path / "exports/task-1.onnx.data"
+    assert side.stat().st_size == 4 * sum(p.numel() for p in run.network().parameters() if p.ndim > 1)
+    side.unlink()
+    with pytest.raises(InputError, match="damaged"):
+        OnnxFile(side.with_suffix("")).digests()
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8, 16])
+def test_rounded_weights_are_integers_times_a_power_of_two_and_stay_so(bits):
+    form = image_format((1, 9, 9))
+    network = random_network(backbones("resnet8", form, 2), form)
+    once = round_network(network, form, bits)
+    graph = lower(once, form)
+    shares = np.hstack([branch.share.weight for branch in graph.branches])
+    for weight in [shares, *(population.synapses.weight for population in graph.populations)]:
+        step = 2.0 ** np.ceil(np.log2(np.abs(weight).max() / (2 ** (bits - 1) - 1)))
+        assert np.array_equal(weight / step, np.round(weight / step))
+    torch.testing.assert_close(
+        round_network(once, form, bits).state_dict(), once.state_dict(), rtol=0, atol=0
+    )
+    if bits == 16:
+        x = torch.from_numpy(form.preprocess(raw_samples(form)))
+        assert (once(x) - network(x)).abs().mean() < 0.1 * network(x).abs().mean()
+
+
+@pytest.mark.parametrize(
+    ("neuron", "steps", "exact"), [(Neuron(), 4, True), (Neuron(), 30, False), (Neuron(decay=0.9), 4, False)]
+)
+def test_exactness_is_promised_only_where_float32_has_room(tmp_path, neuron, steps, exact):
+    form = image_format()
+    run = save_run(tmp_path / "run", random_network(backbones("convnet", form), form, neuron, steps), form)
+    assert export.export_run(run, "onnx", bits=8)["files"][0]["exact"] is exact

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+from support.networks import backbones, event_format, image_format, random_network, raw_samples, save_run
+
+import export
+import hw_sim
+from export.profiling import network_graph, profile_network
+from nmcil import InputError
+from nmcil.models.layout import Layout, Stage
+from nmcil.models.neuron import Neuron
+
+
+def test_a_run_and_its_file_cost_the_same(digits_run):
+    export.export_run(digits_run, out="model.nir")
+    from_run, from_file = export.profile(digits_run), export.profile("model.nir", data="digits")
+    assert from_run["accuracy"] == pytest.approx(digits_run.metrics["last_accuracy"], abs=0.3)
+    assert list(from_run["targets"]) == ["cmos45", "loihi", "rolls"]
+    assert from_run["targets"]["cmos45"]["twin"]["macs"] > 0
+    assert from_file["per_sample"] == pytest.approx(from_run["per_sample"])
+    for name, estimate in from_run["targets"].items():
+        assert from_file["targets"][name]["energy_j"] == pytest.approx(estimate["energy_j"])
+        assert from_file["targets"][name]["cores"] == estimate["cores"]
+
+
+def test_each_task_adds_an_extractor(digits_run):
+    first, second = export.profile(digits_run, task="all", samples=20, targets=["rolls"])["tasks"]
+    assert (first["task"], second["task"], second["samples"]) == (1, 2, 20)
+    assert second["per_sample"]["neuron_updates"] == 2 * first["per_sample"]["neuron_updates"]
+
+
+def test_a_network_in_memory_fires_as_it_does_in_torch(run):
+    network, raw = run.network(), run.test_samples().x
+    x = torch.from_numpy(run.input.preprocess(raw))
+    spikes = sum(layer.sum().item() for extractor in network.extractors for layer in extractor.activity(x))
+    measured = profile_network(network, run.input, raw, ["loihi"])
+    assert measured.per_sample["spikes"] == pytest.approx(spikes / len(raw))
+    assert measured.targets == export.profile(run, targets=["loihi"])["targets"]
+    outputs = hw_sim.simulate(network_graph(network, run.input), x.numpy(), dt=1e-4, steps=4).outputs
+    np.testing.assert_allclose(outputs, network(x).detach().transpose(0, 1), atol=1e-5)
+
+
+def test_events_cost_no_macs(tmp_path):
+    form = event_format(frames=5)
+    result = export.profile(
+        save_run(tmp_path / "run", random_network(backbones("convnet", form), form), form)
+    )
+    assert (result["steps"], result["per_sample"]["macs"], result["accuracy"]) == (5, 0, 100)
+
+
+def test_the_type_of_an_input_array_decides_between_events_and_macs(run):
+    events = np.ones((3, 2, 1, 8, 8), np.uint8)
+    np.save("events.npy", events)
+    assert export.profile(run, input="events.npy")["per_sample"]["macs"] == 0
+    analog = export.profile(run, input=events.astype(float), samples=2)
+    # Two extractors of 3 channels, two steps, and 22 x 22 kernel taps that fall on an 8 x 8 image.
+    assert (analog["per_sample"]["macs"], analog["samples"], analog["accuracy"]) == (
+        2 * 3 * 2 * 22**2,
+        2,
+        None,
+    )
+
+
+def test_a_relu_network_is_priced_by_its_macs(tmp_path):
+    form = image_format()
+    network = random_network([Layout(form.shape, (Stage("conv", 2),))], form, Neuron("relu"), steps=1)
+    (output,) = network.extractors[0].activity(torch.from_numpy(form.preprocess(raw_samples(form))))
+    macs = 2 * 22**2 + 3 * output.count_nonzero().item() / 12
+    result = export.profile(save_run(tmp_path / "run", network, form))
+    counts = {"spikes": 0, "synaptic_ops": 0, "macs": macs, "neuron_updates": 128}
+    assert result["per_sample"] == pytest.approx(counts)
+    assert result["targets"]["cmos45"]["breakdown"]["macs"] == pytest.approx(macs * 4.6e-12)
+    assert result["targets"]["rolls"]["energy_j"] == pytest.approx(macs * 12.5e-12)
+    assert (result["targets"]["loihi"]["energy_j"], result["accuracy"]) == (None, 100)
+
+
+def test_the_nir_papers_cnn_fits_speck_and_not_xylo(real_data):
+    result = export.profile(
+        real_data / "nir-paper/cnn_sinabs.nir",
+        data=real_data / "NMNIST",
+        dt=1,
+        bin_width="1ms",
+        targets=["speck", "xylo"],
+    )
+    assert result["samples"] == 100
+    assert result["accuracy"] >= 98
+    assert [estimate["fits"] for estimate in result["targets"].values()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "Give some with --data"),
+        ({"data": "digits", "input": "x.npy"}, "Keep one"),
+        ({"data": "digits", "samples": 0}, "at least 1"),
+        ({"data": "digits", "dt": 1}, "Leave --dt out"),
+        ({"data": "digits", "task": "all"}, "Leave --task out"),
+        ({"data": "digits", "bin_width": "1ms"}, "Leave --bin-width out"),
+        ({"data": "digits"}, "matched by name"),
+        ({"input": np.zeros((2, 1, 8, 8))}, r"\[samples, steps, 1, 8, 8\]"),
+        ({"input": "model.nir"}, "not a whole .npy file"),
+    ],
+)
+def test_bad_options_are_refused(run, options, message):
+    export.export_run(run, out="model.nir")
+    with pytest.raises(InputError, match=message):
+        export.profile("model.nir", **options)
