@@ -48,7 +48,7 @@ class Estimate:
         self._seconds += meter.seconds()
 
     def to_json(self, counts: PerSample, samples: int, steps: float) -> dict[str, Any]:
-        """`steps` is the mean number that a sample takes on a chip, the delay from layer to layer included."""
+        """`steps` is how many a sample takes on a chip, the delay from layer to layer included."""
         target, program = self.target, self.program
         events = {key: amount / samples for key, amount in self._events.items()}
         bill, fit, on_host = self._bill(counts, events), self._fit_json(), self._on_host()

@@ -40,7 +40,7 @@ class Fit:
     broken: list[BrokenLimit]
 
     def to_json(self, per_chip: int, tiles: tuple[int, int] | None) -> dict[str, Any]:
-        """`tiles` is the mesh's columns and rows. A tile, or a chip without any, is drawn as a square of cores."""
+        """`tiles` is the mesh's columns and rows. A tile, or a chip without any, is drawn as a square."""
         tile_columns, tile_rows = tiles or (1, 1)
         per_tile = per_chip // (tile_columns * tile_rows)
         width = ceil(sqrt(per_tile))

@@ -17,7 +17,7 @@ def map_layers(wiring: Wiring, cores: LayerCores) -> Fit:
     needs = np.array([_entries(layer) for layer in layers], np.int64).reshape(-1, 2)
     broken = [limit for population in wiring.populations for limit in _broken_shapes(population, cores)]
 
-    suits = (needs[:, None] <= capacity).all(axis=2)
+    suits = np.asarray((needs[:, None] <= capacity).all(axis=2))
     for index in np.flatnonzero(~suits.any(axis=1)):
         nearest = (needs[index] / capacity).max(axis=1).argmin()
         for name, needed, most in zip(
@@ -41,7 +41,7 @@ def map_layers(wiring: Wiring, cores: LayerCores) -> Fit:
 
 
 def _assign(suits: np.ndarray) -> np.ndarray:
-    """Fill chip after chip, each with the largest matching of the remaining layers to cores that suit them."""
+    """Fill chip after chip, each with the largest matching of the layers left to cores that suit them."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import maximum_bipartite_matching
 

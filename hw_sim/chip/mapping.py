@@ -30,7 +30,7 @@ class Mapping:
 
 
 def map_network(network: Network, wiring: Wiring, target: Target) -> Mapping:
-    """Use as many cores as it takes. A limit that even one neuron breaks is reported, and set aside for its layer."""
+    """Use as many cores as it takes. A limit that a lone neuron breaks is reported and set aside."""
     assert target.cores
     tiler = Tiler(target.cores, target.weight_bits)
     tilings = tiler.tile(wiring)

@@ -30,7 +30,7 @@ def place(mapping: Mapping, routes: dict[Population, Routes], mesh: Mesh, per_ch
 
 
 def tile_coordinates(places: np.ndarray, mesh: Mesh, per_chip: int) -> np.ndarray:
-    """(x, y) of each core's tile. Tiles are numbered down the columns; chips continue the mesh in a square."""
+    """(x, y) of each core's tile. Tiles count down the columns; chips continue the mesh in a square."""
     chip, number = np.divmod(places, per_chip)
     column, row = np.divmod(number // (per_chip // (mesh.columns * mesh.rows)), mesh.rows)
     side = ceil(sqrt(chip.max(initial=0) + 1))
@@ -41,7 +41,7 @@ def tile_coordinates(places: np.ndarray, mesh: Mesh, per_chip: int) -> np.ndarra
 
 def _traffic(mapping: Mapping, routes: dict[Population, Routes], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Packets between cores if every neuron fired once: sorted keys `core * count + partner`, and amounts."""
-    keys, amounts = [np.empty(0, int)], [np.empty(0)]
+    keys, amounts = [np.empty(0, int)], [np.empty(0, int)]
     for population, route in routes.items():
         grid, depth = population.grid, mapping.blocks[population][2]
         senders = route.core_of.reshape(grid.positions, grid.pitch)[:, : grid.channels : depth].astype(int)

@@ -74,7 +74,7 @@ def price_operations(prices: Operations, program: Program, counts: PerSample) ->
 
 
 def price_processor(processor: Processor, program: Program, counts: PerSample) -> Bill:
-    """In float32, with nothing kept in registers but a MAC's running sum. docs/targets.md has the formulas."""
+    """In float32, with nothing in registers but a MAC's running sum. docs/targets.md has the formulas."""
     bill, varying = Bill(), 0.0
     add, multiply = processor.fp32.add_pj, processor.fp32.multiply_pj
     for node in program.nodes:
@@ -111,7 +111,7 @@ def _twin(
 
 
 def _accesses(processor: Processor, node: Node, value_bytes: int) -> list[float]:
-    """Picojoules to reach one of a node's weights, inputs and own values. Each kind has a memory of its size."""
+    """Picojoules to reach one of a node's weights, inputs and own values, each in a memory of its size."""
     sizes, prices = zip(*sorted(processor.memory_pj), strict=True)
     return [
         float(np.interp(values * value_bytes / 1024, sizes, prices)) * value_bytes / 4 if values else 0.0

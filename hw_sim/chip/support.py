@@ -33,7 +33,7 @@ def find_unsupported(target: Target, program: Program, on_host: list[Node]) -> l
 
 
 def _fits_bits(node: Node, bits: int) -> bool:
-    """Whether its weights are signed integers times one step: a power of two, or the one that fills the range."""
+    """Whether its weights are signed integers times a step: a power of two, or one that fills the range."""
     weights = np.asarray(node.op.weight).reshape(-1)
     highest, lowest = 2 ** (bits - 1) - 1, -(2 ** (bits - 1))
     filling = max(float(weights.max()) / max(highest, 1), float(weights.min()) / lowest)

@@ -1,4 +1,4 @@
-"""A target is one TOML file: limits, costs, and where each figure comes from. docs/targets.md has the format."""
+"""A target is one TOML file of limits, costs and their sources. docs/targets.md has the format."""
 
 import tomllib
 from difflib import get_close_matches

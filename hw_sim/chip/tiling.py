@@ -102,9 +102,10 @@ class Tiler:
         return Tiling((heights[row], widths[column], depth), needs, least)
 
     def _cut(self, population: Population, axis: int, size: int) -> np.ndarray:
-        """Cut one axis into pieces of `size`. The result has a column for each piece, and these rows: its length;
-        for each incoming link, the positions that it hears; for each outgoing one, the pairs of one of its
-        positions and a piece of the target.
+        """Cut one axis into pieces of `size`, giving a column for each piece.
+
+        The rows are: its length; for each incoming link, the positions that it hears; for each outgoing
+        link, the pairs of one of its positions and a piece of the target.
         """
         lengths = _lengths(population.grid[axis], size)
         table = [lengths]
@@ -122,7 +123,7 @@ class Tiler:
     def _needs(
         self, population: Population, rows: np.ndarray, columns: np.ndarray, channels: np.ndarray
     ) -> Needs:
-        """What blocks need of each limit. `rows` and `columns` hold the rows of `_cut`; all three broadcast."""
+        """What blocks need of each limit. `rows` and `columns` come from `_cut`; all three broadcast."""
         positions, *reached = rows * columns
         neurons = positions * channels
         needs = {name: np.zeros_like(neurons) for name in LIMITS} | {"neurons": neurons}

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-from numba import uintp
 
 from hw_sim.chip.mapping import Mapping
 from hw_sim.chip.placement import place, tile_coordinates
@@ -11,7 +10,7 @@ from hw_sim.chip.routes import COLUMN, CORE, LINK, find_routes
 from hw_sim.chip.target import Mesh
 from hw_sim.chip.wiring import Wiring
 from hw_sim.engine.kernels import kernel
-from hw_sim.engine.lanes import lowest_bit
+from hw_sim.engine.lanes import lowest_bit, unsigned
 from hw_sim.engine.signals import Signal, as_frames
 from hw_sim.graph.nodes import Node
 
@@ -47,9 +46,9 @@ def _words(values: np.ndarray) -> np.ndarray:
 class Meter:
     """Watches the run of a few samples. `events` is keyed by (node, name of the event).
 
-    The trained network sends a spike through all layers in one step, and a chip through one layer. So a population
-    at depth d does the work of step t in the chip's step t + d, and idles outside those steps. With `pipelined` off
-    the run has those delays already.
+    The trained network sends a spike through all layers in one step, and a chip through one layer. So a
+    population at depth d does the work of step t in the chip's step t + d, and idles outside those steps.
+    With `pipelined` off, the run has those delays already.
     """
 
     needs_idle = True
@@ -122,7 +121,7 @@ def _spare(words: np.ndarray, core_of: np.ndarray, update_ns: float, sending: np
         for index in range(words.shape[1]):
             word = words[frame, index]
             while word:
-                sending[frame, core_of[uintp(64 * index + lowest_bit(word))]] -= update_ns
+                sending[frame, core_of[unsigned(64 * index + lowest_bit(word))]] -= update_ns
                 word &= word - 1
                 count += 1
     return count
@@ -152,18 +151,18 @@ def _deliver(
         for index in range(words.shape[1]):
             word = words[frame, index]
             while word:
-                slot = uintp(64 * index + lowest_bit(word))
+                slot = unsigned(64 * index + lowest_bit(word))
                 word &= word - 1
                 events = int(abs(values[frame, slot])) if len(values) else 1
-                home, position = core_of[slot], position_of[slot >> uintp(3)]
-                channel = uintp(np.int64(slot) - np.int64(position) * pitch)
+                home, position = core_of[slot], position_of[slot >> unsigned(3)]
+                channel = unsigned(np.int64(slot) - np.int64(position) * pitch)
                 sent, last_core = 0, -1
-                for stop in range(first_stop[position], first_stop[uintp(position + 1)]):
-                    core, link = stops[uintp(stop), CORE], stops[uintp(stop), LINK]
-                    reached = synapses[channel, stops[uintp(stop), COLUMN]] * events
+                for stop in range(first_stop[position], first_stop[unsigned(position + 1)]):
+                    core, link = stops[unsigned(stop), CORE], stops[unsigned(stop), LINK]
+                    reached = synapses[channel, stops[unsigned(stop), COLUMN]] * events
                     busy = reached * synapse_ns[link]
                     if reached and core != last_core:
-                        last_core = np.int64(core)
+                        last_core = core
                         sent += events
                         busy += events * packet_in_ns
                         east_west += events * abs(coordinates[core, 0] - coordinates[home, 0])

@@ -1,6 +1,6 @@
 """A network as a chip sees it: populations of neurons, joined by synapses.
 
-Pools, scales and delays fold into the synapses beside them. Weights whose input is truly analog stay on the host.
+Pools, scales and delays fold into the synapses beside them. Weights with truly analog input stay on the host.
 """
 
 from dataclasses import dataclass, field

@@ -89,7 +89,7 @@ class Delay:
         self.longest = int(self.lags.max())
 
     def __call__(self, values: np.ndarray, start: int, ring: np.ndarray | None) -> tuple[Signal, np.ndarray]:
-        """Delay values [steps, samples, slots], the first of which is step `start`. `ring` holds the past."""
+        """Delay values [steps, samples, slots], which begin at step `start`. `ring` holds the past."""
         if ring is None:
             ring = np.zeros((self.longest + len(values), *values.shape[1:]), np.float32)
         now = start + np.arange(len(values))

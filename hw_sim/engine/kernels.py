@@ -1,21 +1,24 @@
 """The engine's inner loops. A frame is one sample in one step; its events are one bit a slot.
 
-Each is compiled once, kept on disk, and runs without the interpreter's lock. None reorders a sum, so results do
-not depend on how samples are shared out. Indices are cast to unsigned to spare the check for negative ones.
+Each is compiled once, kept on disk, and runs without the interpreter's lock. Frames never mix, so results
+do not depend on how samples are shared out.
 """
 
 import numpy as np
-from numba import njit, uintp
+from numba import njit
 
 from hw_sim.engine.lanes import (
     equal,
     greater,
     load,
+    load_four,
+    load_two,
     lowest_bit,
     negative_zero,
     splat,
     store,
     truncate,
+    unsigned,
     where,
 )
 from hw_sim.graph.geometry import LANES
@@ -32,7 +35,7 @@ def mark_nonzero(values: np.ndarray, marks: np.ndarray) -> None:
     zero = splat(0.0)
     for frame in range(frames):
         for block in range(slots // LANES):
-            marks[frame, uintp(block)] = ~equal(load(values, frame * slots + block * LANES), zero)
+            marks[frame, unsigned(block)] = ~equal(load(values, frame * slots + block * LANES), zero)
 
 
 @kernel
@@ -42,7 +45,7 @@ def add_spikes(words: np.ndarray, totals: np.ndarray) -> None:
         for index in range(words.shape[1]):
             word = words[frame, index]
             while word:
-                totals[frame, uintp(64 * index + lowest_bit(word))] += np.float32(1)
+                totals[frame, unsigned(64 * index + lowest_bit(word))] += np.float32(1)
                 word &= word - 1
 
 
@@ -60,36 +63,63 @@ def scatter(
     overwrite: bool,
     analog: bool,
 ) -> int:
-    """Add the bias, and each event's weights, to totals [frames, slots]. Return the number of operations.
+    """Add the bias and each event's weights to totals [frames, slots], and return the operations.
 
-    `values` [frames, input slots] is empty for spikes. An event at a position adds one stretch of its channel's
-    row of `weights` for each of the position's `runs`: (first total, first weight, length).
+    `values` [frames, input slots] is empty for spikes. An event adds one stretch of its channel's row of
+    `weights` for each of its position's `runs`: (first total, first weight, length). The events of a
+    position share those stretches, so they are summed in registers and stored once.
     """
     slots, (pitch, row_length) = totals.shape[1], weights.shape
+    rows, amounts = np.empty(len(fan_out), np.int32), np.empty(len(fan_out), np.float32)
+    first_event, positions = np.empty(len(first_run), np.uint32), np.empty(len(first_run), np.uint32)
     operations = 0
     for frame in range(len(words)):
         for start in range(frame * slots, (frame + 1) * slots, len(bias)):
             for lane in range(0, len(bias), LANES):
                 before = splat(-0.0) if overwrite else load(totals, start + lane)
                 store(totals, start + lane, before + load(bias, lane))
+
+        events, groups, last_position = 0, 0, -1
         for index in range(words.shape[1]):
             word = words[frame, index]
             while word:
                 slot = 64 * index + lowest_bit(word)
                 word &= word - 1
-                value = values[frame, uintp(slot)] if len(values) else np.float32(1)
-                operations += fan_out[uintp(slot)] * (1 if analog else int(abs(value)))
-                scale = splat(value)
-                position = position_of[uintp(slot >> 3)]
-                row = (slot - position * pitch) * row_length
-                for run in range(first_run[uintp(position)], first_run[uintp(position + 1)]):
-                    total = frame * slots + runs[uintp(run), 0]
-                    weight = row + runs[uintp(run), 1]
-                    end = total + runs[uintp(run), 2]
-                    while total < end:
-                        store(totals, total, load(totals, total) + scale * load(weights, weight))
-                        total += LANES
-                        weight += LANES
+                amount = values[frame, unsigned(slot)] if len(values) else np.float32(1)
+                operations += fan_out[unsigned(slot)] * (1 if analog else int(abs(amount)))
+                position = position_of[unsigned(slot >> 3)]
+                rows[unsigned(events)] = (slot - position * pitch) * row_length
+                amounts[unsigned(events)] = amount
+                # Written for every event but kept for a position's first: a branch would be mispredicted.
+                first_event[unsigned(groups)], positions[unsigned(groups)] = events, position
+                events, groups, last_position = events + 1, groups + (position != last_position), position
+        first_event[groups] = events
+
+        for group in range(groups):
+            position, own = positions[group], range(first_event[group], first_event[unsigned(group + 1)])
+            for run in range(first_run[position], first_run[unsigned(position + 1)]):
+                total, weight = frame * slots + runs[unsigned(run), 0], runs[unsigned(run), 1]
+                end = total + runs[unsigned(run), 2]
+                while total + 6 * LANES <= end:
+                    four, two = load_four(totals, total), load_two(totals, total + 4 * LANES)
+                    for event in own:
+                        row, amount = rows[event] + weight, amounts[event]
+                        four = four + load_four(weights, row) * amount
+                        two = two + load_two(weights, row + 4 * LANES) * amount
+                    store(totals, total, four)
+                    store(totals, total + 4 * LANES, two)
+                    total, weight = total + 6 * LANES, weight + 6 * LANES
+                while total + 2 * LANES <= end:
+                    two = load_two(totals, total)
+                    for event in own:
+                        two = two + load_two(weights, rows[event] + weight) * amounts[event]
+                    store(totals, total, two)
+                    total, weight = total + 2 * LANES, weight + 2 * LANES
+                if total < end:
+                    one = load(totals, total)
+                    for event in own:
+                        one = one + load(weights, rows[event] + weight) * amounts[event]
+                    store(totals, total, one)
     return operations
 
 
@@ -129,10 +159,10 @@ def integrate(
 ) -> None:
     """Step v = decay * v + gain * current + drift; where v > threshold, fire and reset.
 
-    `currents` is [steps or 1, samples, slots] and `voltages` [samples, slots]. `parameters` [blocks, 6, LANES]
+    `currents` is [steps or 1, samples, slots] and `voltages` [samples, slots]. `parameters` [n, 6, LANES]
     repeats along the slots. A `resolution` above zero truncates the decayed voltage to its multiples.
     It writes `spikes` [steps, samples, bytes] and, unless they are empty, the voltages to `trace` and the
-    neurons with neither a voltage nor an input to `idle`. A current that nothing was added to is still -0.0.
+    neurons with neither a voltage nor an input to `idle`. A current that got nothing is still -0.0.
     """
     samples, slots = voltages.shape
     zero, unit, units = splat(0.0), splat(resolution), splat(1 / resolution)
@@ -146,14 +176,14 @@ def integrate(
                 voltage = load(parameters, own + REST * LANES) if resting else load(voltages, slot)
                 current = load(currents, source + block * LANES)
                 if len(idle):
-                    idle[step, sample, uintp(block)] = equal(voltage, zero) & negative_zero(current)
+                    idle[step, sample, unsigned(block)] = equal(voltage, zero) & negative_zero(current)
                 voltage = voltage * load(parameters, own + DECAY * LANES)
                 if resolution:
                     voltage = truncate(voltage * units) * unit
                 voltage = voltage + current * load(parameters, own + GAIN * LANES)
                 voltage = voltage + load(parameters, own + DRIFT * LANES)
                 fired = greater(voltage, load(parameters, own + THRESHOLD * LANES))
-                spikes[step, sample, uintp(block)] = fired
+                spikes[step, sample, unsigned(block)] = fired
                 store(voltages, slot, where(fired, load(parameters, own + RESET * LANES), voltage))
                 if len(trace):
                     store(trace, step * samples * slots + slot, voltage)

@@ -1,65 +1,95 @@
-"""Vectors of eight float32 values for numba kernels.
+"""Vectors of float32 values for numba kernels.
 
-The compiler's own vectoriser pays for alias checks and remainders on every short row of weights, and cannot
-turn a comparison into a byte of spikes. These few operations are plain LLVM, so they compile on any processor.
-Arrays are contiguous, and offsets count elements from their start.
+The compiler's own vectoriser pays for alias checks and remainders on every short row of weights, and
+cannot turn a comparison into a byte of spikes. These few operations are plain LLVM, so they compile for
+any processor. Arrays are contiguous, and offsets count elements from their start.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
+import numba.extending
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from hw_sim.graph.geometry import LANES
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+# Untyped, since their annotations describe the interpreter's view of a call and not a kernel's.
+intrinsic: Any = numba.extending.intrinsic
+unsigned: Any = numba.uintp  # an unsigned index spares the check for a negative one
+
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _FLAGS = ir.VectorType(ir.IntType(1), LANES)
 _BYTE = ir.IntType(LANES)
 
 
 class Vector(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Vector")
+    """Values in one register or several. LLVM splits a width that is no power of two into scalars."""
+
+    def __init__(self, width: int = LANES) -> None:
+        self.width = width
+        super().__init__(f"Vector{width}")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.width))
 
 
-_vector = Vector()
+def _broadcast(builder: Any, value: Any, width: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, width)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
 
 
-def _arithmetic(symbol: Callable, instruction: str) -> None:
-    type_callable(symbol)(lambda _: lambda a, b: _vector if a == b == _vector else None)
-    lower_builtin(symbol, Vector, Vector)(lambda _, builder, __, args: getattr(builder, instruction)(*args))
+def _arithmetic(symbol: Any, instruction: str) -> None:
+    """Define `vector <symbol> vector` and `vector <symbol> float32`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = args
+        if signature.args[1] == types.float32:
+            right = _broadcast(builder, right, left.type.count)
+        return getattr(builder, instruction)(left, right)
+
+    def result_type(left: Any, right: Any) -> Any:
+        return left if isinstance(left, Vector) and right in (left, types.float32) else None
+
+    type_callable(symbol)(lambda _: result_type)
+    for other in (Vector, types.float32):
+        lower_builtin(symbol, Vector, other)(emit)
 
 
 _arithmetic(operator.add, "fadd")
 _arithmetic(operator.mul, "fmul")
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Vector) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _FLOATS.as_pointer())
+    return builder.bitcast(builder.gep(data, [args[1]]), context.get_value_type(kind).as_pointer())
 
 
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    return _vector(array, types.intp), lambda *call: call[1].load(_address(*call), align=4)
+def _loader(kind: Vector) -> Any:
+    def typer(_: Any, array: Any, offset: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, signature, args, kind), align=4)
+
+        return kind(array, types.intp), emit
+
+    return intrinsic(typer)
+
+
+load = _loader(Vector())
+load_two = _loader(Vector(2 * LANES))
+load_four = _loader(Vector(4 * LANES))
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, values: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        builder.store(args[2], _address(context, builder, signature, args, values), align=4)
 
-    return types.void(array, types.intp, _vector), emit
+    return types.void(array, types.intp, values), emit
 
 
 @intrinsic
@@ -67,18 +97,17 @@ def splat(_: Any, value: Any) -> Any:
     """The same value in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_FLOATS(None), args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, _INTEGERS(None))
+        return _broadcast(builder, args[0], LANES)
 
-    return _vector(types.float32), emit
+    return Vector()(types.float32), emit
 
 
 def _comparison(relation: str) -> Any:
-    def typer(_: Any, a: Any, b: Any) -> Any:
+    def typer(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.bitcast(builder.fcmp_ordered(relation, *args), _BYTE)
 
-        return types.uint8(_vector, _vector), emit
+        return types.uint8(Vector(), Vector()), emit
 
     return intrinsic(typer)
 
@@ -96,7 +125,7 @@ def negative_zero(_: Any, values: Any) -> Any:
         pattern = builder.bitcast(args[0], _INTEGERS)
         return builder.bitcast(builder.icmp_signed("==", pattern, _INTEGERS([-(2**31)] * LANES)), _BYTE)
 
-    return types.uint8(_vector), emit
+    return types.uint8(Vector()), emit
 
 
 @intrinsic
@@ -104,7 +133,7 @@ def where(_: Any, bits: Any, chosen: Any, other: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.bitcast(args[0], _FLAGS), args[1], args[2])
 
-    return _vector(types.uint8, _vector, _vector), emit
+    return Vector()(types.uint8, Vector(), Vector()), emit
 
 
 @intrinsic
@@ -112,9 +141,9 @@ def truncate(_: Any, values: Any) -> Any:
     """Round towards zero."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sitofp(builder.fptosi(args[0], _INTEGERS), _FLOATS)
+        return builder.sitofp(builder.fptosi(args[0], _INTEGERS), args[0].type)
 
-    return _vector(_vector), emit
+    return Vector()(Vector()), emit
 
 
 @intrinsic

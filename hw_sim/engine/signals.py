@@ -52,10 +52,10 @@ class Signal:
         return len(self.stored)
 
     def events(self) -> tuple[np.ndarray, np.ndarray]:
-        """What the kernels read: int64 [frames, words] of the non-zero slots, and their values if not spikes."""
+        """For the kernels: int64 [frames, words] of the non-zero slots, and their values if not spikes."""
         values = NO_VALUES if self.values is None else as_frames(self.values)
         if self.marks is None:
-            self.marks = blank_marks(*self.stored.shape[:2], self.grid)
+            self.marks = blank_marks(self.steps, self.stored.shape[1], self.grid)
             kernels.mark_nonzero(values, as_frames(self.marks))
         return as_frames(self.marks).view(np.int64), values
 

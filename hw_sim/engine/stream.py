@@ -57,7 +57,7 @@ def in_pieces(
 
     Only a few pieces are under way at once. Their size depends on the graph, never on the number of threads.
     """
-    threads = numba.config.NUMBA_NUM_THREADS
+    threads = vars(numba.config)["NUMBA_NUM_THREADS"]
     under_way: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for batch in batches:

@@ -97,7 +97,7 @@ def _runs(node: Node) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fan_out(per_tap: np.ndarray, rows: Window, columns: Window) -> np.ndarray:
-    """The non-zero weights that each input slot meets, from their number per [channel, row tap, column tap]."""
+    """The non-zero weights that each input slot meets, from those of each [channel, row tap, column tap]."""
     counts = per_tap.transpose(1, 2, 0).astype(np.int32)
     for window in (rows, columns):
         source, _, tap = window.links().T

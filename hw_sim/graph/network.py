@@ -19,7 +19,7 @@ Edge = tuple[str, str]
 
 @dataclass(frozen=True)
 class Network:
-    """Wires (Flatten and the ports of nested graphs) and all-zero nodes are listed, but no edge touches them."""
+    """Wires (Flatten, the ports of nested graphs) and all-zero nodes are listed, but have no edges."""
 
     nodes: list[Node]
     input: Node
@@ -111,12 +111,12 @@ def _infer_shapes(ops: dict[str, nir.NIRNode], edges: list[Edge], first: str) ->
         followers[source].append(target)
     reached = [Node(first, ops[first], shape)]
     nodes = {first: reached[0]}
-    for source in reached:
-        for name in followers[source.name]:
+    for node in reached:
+        for name in followers[node.name]:
             if name in nodes:
-                nodes[name].expect(source.shape)
+                nodes[name].expect(node.shape)
             else:
-                nodes[name] = Node(name, ops[name], source.shape)
+                nodes[name] = Node(name, ops[name], node.shape)
                 reached.append(nodes[name])
     if unreached := sorted(ops.keys() - nodes.keys()):
         raise InputError(f"No path leads from the Input to node {unreached[0]!r}. Connect or remove it.")
