@@ -36,9 +36,11 @@ def check_batch(network: Network, inputs: np.ndarray, steps: int | None) -> Batc
         )
     inputs = np.asarray(inputs)
     axes = ["samples", "steps"] if steps is None else ["samples"]
-    if inputs.shape[len(axes) :] != network.input.shape or not inputs.size:
+    if inputs.shape[len(axes) :] != network.input.shape:
         expected = ", ".join([*axes, *map(str, network.input.shape)])
         raise InputError(f"The input has the shape {list(inputs.shape)}, and the graph needs [{expected}].")
+    if not inputs.size:
+        raise InputError(f"The input has no samples or no steps: its shape is {list(inputs.shape)}.")
     if inputs.dtype.kind not in "biuf":
         raise InputError(
             f"The input has the type {inputs.dtype}. Give integers for events, floats for analog."
