@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nmcil.config.settings import Settings
+from nmcil.config.settings import METHODS, Settings
 from nmcil.errors import InputError
 
 
@@ -30,12 +30,15 @@ def herd(features: Tensor, count: int) -> Tensor:
 
 
 def class_quota(settings: Settings, classes: int) -> int:
-    quota = settings.memory_per_class or settings.memory // classes
-    if not quota:
+    return settings.memory_per_class or settings.memory // classes
+
+
+def check_memory(settings: Settings, classes: int) -> None:
+    if METHODS[settings.method][0] in ("alade", "icarl") and not class_quota(settings, classes):
         raise InputError(
-            f"A memory of {settings.memory} cannot hold an exemplar of {classes} classes. Raise it."
+            f"A memory of {settings.memory} cannot hold an exemplar of each of {classes} classes. "
+            "Train with a larger --memory."
         )
-    return quota
 
 
 def choose_exemplars(

@@ -65,7 +65,7 @@ class Learner(ABC):
         extractors = deepcopy(self.before.network.extractors) if self.before else [self.new_extractor()]
         features = sum(extractor.feature_count for extractor in extractors)
         self.session.seed("head")  # models that start together start equal
-        weight = nn.init.xavier_uniform_(torch.empty(self.outputs, features), gain=2**0.5)
+        weight = nn.init.xavier_uniform_(torch.empty(self.outputs, features))
         network = Network(extractors, linear(weight, torch.zeros(self.outputs))).to(self.processes.device)
         if self.before:
             kept = (

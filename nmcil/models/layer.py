@@ -59,7 +59,7 @@ class Layer(nn.Module):
         if batch_norm:
             nn.init.kaiming_uniform_(self.weight, a=5**0.5)
         else:
-            nn.init.xavier_uniform_(self.weight, gain=2**0.5)
+            nn.init.xavier_uniform_(self.weight)
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weight and the bias with the running batch norm folded in."""

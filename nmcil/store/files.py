@@ -14,29 +14,37 @@ from nmcil.errors import InputError
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
+METRICS = "metrics.json"
 TENSORS = "tensors"
 
 Tensors = dict[str, Tensor]
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Writes all the files beside their places before moving any in, so that a full disk changes none."""
+    partials = {path: path.with_name(f".{path.name}.partial") for path in files}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, partial in partials.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(files[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. What was saved before is intact.") from None
     finally:
-        if partial.exists():
+        for partial in filter(Path.exists, partials.values()):
             partial.unlink()
 
 
-def write_json(path: Path, content: Any) -> None:
-    write_atomically(path, (json.dumps(content, indent=1, ensure_ascii=False) + "\n").encode())
+def json_bytes(content: Any) -> bytes:
+    return (json.dumps(content, indent=1) + "\n").encode()
 
 
 def write_tensors(folder: Path, kind: str, tensors: Mapping[str, Tensor]) -> str:
@@ -63,9 +71,9 @@ def read_tensors(folder: Path, name: str) -> Tensors:
     return safetensors.torch.load(content)
 
 
-def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+def manifest_bytes(manifest: dict[str, Any]) -> bytes:
     content = {"format_version": FORMAT_VERSION, **manifest}
-    write_json(folder / MANIFEST, content | {"checksum": _checksum(content)})
+    return json_bytes(content | {"checksum": _checksum(content)})
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -102,4 +110,6 @@ def _checksum(content: dict[str, Any]) -> str:
 
 
 def _damaged(path: Path) -> InputError:
-    return InputError(f"{path} is cut short or was altered. Restore it from a copy of the run.")
+    spare = path.name.startswith("checkpoint-")
+    fix = "Delete it, and its task starts again" if spare else "Restore it from a copy of the run"
+    return InputError(f"{path} is cut short or was altered. {fix}.")

@@ -14,38 +14,44 @@ from nmcil.data import Samples
 from nmcil.errors import InputError
 from nmcil.metrics import summarise
 from nmcil.models.network import Network
-from nmcil.store.files import (
-    MANIFEST,
-    TENSORS,
-    Tensors,
-    read_manifest,
-    write_json,
-    write_manifest,
-    write_tensors,
-)
+from nmcil.store import files
+from nmcil.store.files import MANIFEST, METRICS, TENSORS, Tensors, write_tensors
 
 LOCK = ".lock"
 _OUR_FILE = re.compile(r"\.?[a-z]+-[0-9a-f]{24}\.safetensors(\.partial)?")
 
 
 class Writer:
-    """The one process's hold on a run folder."""
+    """The one process's hold on a run folder.
+
+    A task in progress has one checkpoint, which the manifest does not name: saving and dropping it never
+    changes what the run holds.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = read_manifest(path) if (path / MANIFEST).exists() else {}
+        self.manifest = files.read_manifest(path) if (path / MANIFEST).exists() else {}
 
-    def update(self, **changes: Any) -> None:
-        manifest = self.manifest | changes
-        write_manifest(self.path, manifest)
+    def commit(self, manifest: dict[str, Any]) -> None:
+        results = [task["results"] for task in manifest["tasks"]]
+        # The manifest moves in last. A kill between the two leaves a task to be done again, with the same result.
+        contents = {self.path / METRICS: files.json_bytes(summarise(results))} if results else {}
+        files.write_together(contents | {self.path / MANIFEST: files.manifest_bytes(manifest)})
         self.manifest = manifest
-        self.tidy()
 
     def save_checkpoint(self, key: str, tensors: Tensors) -> None:
-        """The state inside a task. `key` says which task and data it belongs to."""
-        self.update(checkpoint={"key": key, "file": write_tensors(self.path, "checkpoint", tensors)})
+        """`key` says which task and data the state belongs to."""
+        kept = write_tensors(
+            self.path, "checkpoint", {f"{key}/{name}": value for name, value in tensors.items()}
+        )
+        self.drop_checkpoints(but=kept)
 
-    def save_task(self, network: Network, state: Tensors, record: dict[str, Any], **changes: Any) -> None:
+    def drop_checkpoints(self, but: str = "") -> None:
+        for file in checkpoints(self.path):
+            if file.name != but:
+                file.unlink()
+
+    def save_task(self, network: Network, state: Tensors, record: dict[str, Any]) -> None:
         """Appends a task. `record` holds its results and the names of its sample files."""
         extractors = [
             {
@@ -61,37 +67,30 @@ class Writer:
             "classifier": write_tensors(self.path, "classifier", network.classifier.state_dict()),
             "state": write_tensors(self.path, "state", state),
         }
-        before, tasks = self.manifest, [*self.manifest["tasks"], record]
-        # metrics.json goes first: if it cannot be written, the run is still as it was.
-        write_json(self.path / "metrics.json", summarise([task["results"] for task in tasks]))
-        try:
-            self.update(tasks=tasks, checkpoint=None, **changes)
-        except BaseException:
-            if self.manifest is before:
-                with contextlib.suppress(InputError):
-                    self.write_metrics()
-            raise
+        self.commit(self.manifest | {"tasks": [*self.manifest["tasks"], record]})
+        self.drop_checkpoints()
 
     def save_samples(self, split: str, samples: Samples) -> str:
         return write_tensors(self.path, split, {"x": torch.tensor(samples.x), "y": torch.tensor(samples.y)})
 
-    def write_metrics(self) -> None:
-        results = [task["results"] for task in self.manifest["tasks"]]
-        if results:
-            write_json(self.path / "metrics.json", summarise(results))
-        else:
-            (self.path / "metrics.json").unlink(missing_ok=True)
-
     def tidy(self) -> None:
-        """Removes the tensor files that the manifest does not name: old checkpoints, and those of a failure."""
-        named = tensor_files(self.manifest)
+        """Removes the tensor files that a failure or a replaced network has left unnamed."""
+        named = tensor_files(self.manifest) | {file.name for file in checkpoints(self.path)}
         for file in (self.path / TENSORS).glob("*"):
             if _OUR_FILE.fullmatch(file.name) and file.name not in named:
                 file.unlink()
+        if not self.manifest:
+            with contextlib.suppress(OSError):
+                (self.path / TENSORS).rmdir()
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """One or none; two if a kill fell between writing the new one and dropping the old. Either will do."""
+    return sorted((folder / TENSORS).glob("checkpoint-*.safetensors"))
 
 
 def tensor_files(manifest: dict[str, Any]) -> set[str]:
-    names = {manifest["checkpoint"]["file"]} if manifest.get("checkpoint") else set()
+    names = set()
     for task in manifest.get("tasks", []):
         names |= {task[part] for part in ("classifier", "state", "test", "validation")}
         names |= {extractor["file"] for extractor in task["extractors"]}
@@ -119,7 +118,5 @@ def writing(path: Path) -> Iterator[Writer]:
         yield Writer(path)
     finally:
         with contextlib.suppress(InputError, OSError):
-            # From the manifest on disk: an interrupt may fall between writing it and remembering it.
-            if (path / MANIFEST).exists():
-                Writer(path).tidy()
+            Writer(path).tidy()  # by the manifest on disk: an interrupt may fall just after a commit
         lock.release()

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,10 @@ from nmcil.config.resolve import resolve_settings
 from nmcil.config.settings import Settings
 from nmcil.data import Data, load_data, locate
 from nmcil.errors import InputError
-from nmcil.store.files import MANIFEST, TENSORS
+from nmcil.methods.exemplars import check_memory
+from nmcil.store.files import MANIFEST
 from nmcil.store.run import RUNS, Run
-from nmcil.store.writer import Writer, is_vacant, writing
+from nmcil.store.writer import Writer, checkpoints, is_vacant, writing
 from nmcil.training.course import AfterTask, Course
 from nmcil.training.processes import Processes, join_processes
 from nmcil.training.tasks import fingerprint, make_task, plan_tasks, stream
@@ -54,23 +54,18 @@ def train(
                 return run
         loaded = load_data(resolved.data if data is None else data, resolved, seed=resolved.seed)
         plan = plan_tasks(loaded, resolved)
+        check_memory(resolved, len(set().union(*plan)))
         source = _source(resolved.data if data is None else data, loaded)
 
         with _leader_writing(path, processes) as writer:
             processes.once(lambda: _start(writer, existing, resolved, loaded, len(plan), source))
             course = Course(Run(path), writer, processes, quiet)
-            processes.once(lambda: None)  # everyone has read the run before the leader changes it
             try:
                 for task in stream(loaded, resolved, skip=course.run.tasks):
                     course.learn(task, len(set().union(*plan)), source, after_task)
             except InputError:
-                if (
-                    writer
-                    and not existing
-                    and not writer.manifest["tasks"]
-                    and not writer.manifest["checkpoint"]
-                ):
-                    _discard(path)  # it holds nothing, and would block the corrected command
+                if writer and not existing and not writer.manifest["tasks"] and not checkpoints(path):
+                    (path / MANIFEST).unlink()  # the run holds nothing, and would block the corrected command
                 raise
             except KeyboardInterrupt:
                 raise KeyboardInterrupt(f"To go on, repeat the command with --out {path} --resume.") from None
@@ -105,9 +100,9 @@ def learn(
         task = make_task(
             loaded, run.settings, list(range(len(loaded.class_names))), run.tasks + 1, len(known)
         )
+        check_memory(run.settings, task.classes)
         source = _source(data, loaded)
         course = Course(run, writer, processes, quiet)
-        processes.once(lambda: None)
         try:
             course.learn(task, task.classes, source, after_task)
         except KeyboardInterrupt:
@@ -115,9 +110,8 @@ def learn(
                 "The run keeps its earlier tasks. To go on, repeat the command."
             ) from None
         except Exception:
-            if writer and writer.manifest["checkpoint"]:
-                with contextlib.suppress(InputError):
-                    writer.update(checkpoint=None)
+            if writer:
+                writer.drop_checkpoints()
             raise
         return Run(processes.once(lambda: path))
 
@@ -147,14 +141,11 @@ def _start(
 ) -> None:
     assert writer is not None
     if not writer.manifest:
-        writer.update(
-            settings=settings.model_dump(mode="json"),
-            input=data.input.model_dump(mode="json"),
-            fingerprint=source["fingerprint"],
-            planned_tasks=tasks,
-            tasks=[],
-            checkpoint=None,
-        )
+        described = {
+            "settings": settings.model_dump(mode="json"),
+            "input": data.input.model_dump(mode="json"),
+        }
+        writer.commit(described | {"fingerprint": source["fingerprint"], "planned_tasks": tasks, "tasks": []})
     elif not existing:
         raise InputError(f"Another process has just made {writer.path}. Choose another --out.")
     elif writer.manifest["fingerprint"] != source["fingerprint"]:
@@ -184,11 +175,6 @@ def _source(data: Any, loaded: Data) -> dict[str, str]:
         "data": locate(data) if isinstance(data, str | Path) else IN_MEMORY,
         "fingerprint": fingerprint(loaded),
     }
-
-
-def _discard(path: Path) -> None:
-    (path / MANIFEST).unlink()
-    shutil.rmtree(path / TENSORS, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -7,14 +7,14 @@ from typing import Any
 from nmcil.config.settings import METHODS
 from nmcil.methods import LEARNERS
 from nmcil.methods.learner import Knowledge
-from nmcil.store.files import read_tensors
+from nmcil.store.files import Tensors, read_tensors
 from nmcil.store.run import Run
-from nmcil.store.writer import Writer
+from nmcil.store.writer import Writer, checkpoints
 from nmcil.training.display import progress_bars, show_task
 from nmcil.training.evaluation import HeldOut
 from nmcil.training.inputs import Inputs
 from nmcil.training.processes import Processes
-from nmcil.training.session import Session
+from nmcil.training.session import Session, with_prefix_removed
 from nmcil.training.tasks import Task
 
 # Gets what was just learnt, the task, all validation samples so far, and the session. Returns what to keep.
@@ -37,14 +37,15 @@ class Course:
             self.knowledge = Knowledge(run.network().to(processes.device), state)
 
     def session(self, task: int) -> Session:
-        return Session(self.run.settings, task, self.inputs, self.processes, progress_bars(self.quiet))
+        return Session(
+            self.run.settings, task, self.inputs, self.processes, progress_bars(self.quiet), self.quiet
+        )
 
     def learn(self, task: Task, outputs: int, source: dict[str, Any], after_task: AfterTask | None) -> None:
         """Learns and stores the task, from its checkpoint if there is one. `source` identifies its data."""
         started, session = time.monotonic(), self.session(task.number)
-        key, checkpoint = f"{task.number}/{source['fingerprint']}", self.run._manifest["checkpoint"]
-        if checkpoint and checkpoint["key"] == key:
-            session.checkpoint = read_tensors(self.run.path, checkpoint["file"])
+        key = f"{task.number}/{source['fingerprint']}"
+        session.checkpoint = self.processes.once(lambda: self._checkpoint(key))
         if writer := self.writer:
             session.save_checkpoint = lambda tensors: writer.save_checkpoint(key, tensors)
         self.test.parts.append(task.test)
@@ -70,6 +71,12 @@ class Course:
             writer.save_task(knowledge.network, knowledge.state, record)
         if not self.quiet:
             show_task(results)
+
+    def _checkpoint(self, key: str) -> Tensors:
+        """Empty unless there is one of this task and this data."""
+        for file in checkpoints(self.run.path)[:1]:
+            return with_prefix_removed(read_tensors(self.run.path, file.name), f"{key}/")
+        return {}
 
     def measure(self, knowledge: Knowledge, known: int, session: Session) -> dict[str, Any]:
         network, exemplars = knowledge.network, knowledge.exemplars()

@@ -7,7 +7,7 @@ from typing import Any
 
 from nmcil.config.resolve import resolve_settings
 from nmcil.errors import InputError
-from nmcil.store.files import MANIFEST, write_json
+from nmcil.store.files import MANIFEST, json_bytes, write_atomically
 from nmcil.store.run import Run
 from nmcil.store.writer import is_vacant
 from nmcil.training.commands import default_name, free_folder
@@ -58,5 +58,5 @@ def train_seeds(
                 "std": stdev(values) if seeds > 1 else None,
                 "values": values,
             }
-        processes.once(lambda: write_json(folder / "summary.json", summary))
+        processes.once(lambda: write_atomically(folder / "summary.json", json_bytes(summary)))
     return summary

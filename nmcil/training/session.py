@@ -48,6 +48,7 @@ class Session:
     inputs: Inputs
     processes: Processes
     progress: Progress
+    quiet: bool = True
     checkpoint: Tensors = field(default_factory=dict)
     save_checkpoint: Callable[[Tensors], None] = lambda _: None
     saved_at: float = field(default_factory=time.monotonic)
@@ -55,6 +56,10 @@ class Session:
     def seed(self, purpose: str, number: int = 0) -> None:
         entropy = [self.settings.seed, self.task, zlib.crc32(purpose.encode()), number]
         torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+    def say(self, line: str) -> None:
+        if not self.quiet:
+            self.progress.console.print(line)
 
     def aside(self) -> "Session":
         """A session for work that is simply done again after a crash, and so leaves no checkpoint."""

@@ -1,0 +1,28 @@
+"""Under torchrun: trains each method, and records what this process held after each task, before any syncing."""
+
+import hashlib
+import json
+import os
+import sys
+from pathlib import Path
+
+from torch import distributed
+
+from support.tiny import stripes, train_tiny
+
+METHODS = ["alade", "bdt-smt", "derpp"]
+SETTINGS = {"width": 8, "epochs": 6, "learning_rate": 0.01, "backward_momentum": 0.5, "device": "cpu"}
+
+if __name__ == "__main__":
+    folder, held = Path(sys.argv[1]), []
+
+    def record(knowledge, *_):
+        tensors = knowledge.network.state_dict() | knowledge.state
+        held.append({name: hashlib.sha256(t.numpy().tobytes()).hexdigest() for name, t in tensors.items()})
+        return knowledge
+
+    distributed.init_process_group("gloo")
+    for method in METHODS:
+        train_tiny(folder / method, stripes(range(6)), method=method, after_task=record, **SETTINGS)
+    (folder / f"held-{os.environ['RANK']}.json").write_text(json.dumps(held))
+    distributed.destroy_process_group()
