@@ -22,16 +22,15 @@ from support.chips import list_projections, load_into_sanafe, our_mapping
 from support.dense import set_firing_rate
 from support.graphs import DT, Builder, mlp, random_events
 
-STEPS, SAMPLES, RATE = 32, 256, 0.1
+STEPS, SAMPLES, RATE = 32, 512, 0.1
 
 
-def convolutional(residual):
-    net = Builder((2, 16, 16), grid=32)
-    last = net.lif(net.conv("input", 32))
-    if residual:
-        last = net.block(net.block(last, 32, 2), 32, 1)
-    else:
-        last = net.lif(net.conv(net.lif(net.conv(last, 64, stride=2)), 64))
+def convolutional(side, channels, residual=False):
+    """Each layer or block after the first halves the map."""
+    net = Builder((2, side, side), grid=64)
+    last = net.lif(net.conv("input", channels[0]))
+    for count in channels[1:]:
+        last = net.block(last, count, 2) if residual else net.lif(net.conv(last, count, stride=2))
     return net.finish(net.lif(net.affine(net.flatten(last), 10)))
 
 
@@ -68,7 +67,7 @@ def compare(graph, rounds):
     their_pace = min(paces, key=statistics.median)
     return [
         estimate["cores"],
-        f"{one.per_sample['synaptic_ops']:,.0f} / {first['spikes']:,}",
+        f"{sum(n for event, n in estimate['events'].items() if 'synapse' in event):,.0f} / {first['spikes']:,}",
         f"{estimate['events']['packet']:,.0f} / {first['packets_sent']:,}",
         f"{estimate['energy_j'] / first['energy']['total']:.6f}",
         f"{estimate['latency_s'] / first['sim_time']:.6f}",
@@ -82,8 +81,9 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     graphs = {
-        "convolutional": convolutional(residual=False),
-        "residual": convolutional(residual=True),
+        "convolutional, 32-64 channels": convolutional(16, (32, 64)),
+        "convolutional, 128-256 channels": convolutional(8, (128, 256)),
+        "residual, 32-32 channels": convolutional(16, (32, 32), residual=True),
         "dense": mlp([784, 512, 256, 10], grid=32),
     }
     rows = [[name, *compare(graph, rounds)] for name, graph in graphs.items()]

@@ -4,7 +4,8 @@
 
 Everyone gets NUMBA_NUM_THREADS threads (by default, all cores). The networks have random weights, with
 thresholds set for the stated firing rate. The peers run a channels-last torch network with time folded into
-the batch and the first layer computed once. Our times include checking and arranging the graph.
+the batch and the first layer computed once; the last column is SpikingJelly's own import of the same graph.
+Its counter gives synaptic operations alone. Our times include checking and arranging the graph.
 """
 
 import argparse
@@ -24,10 +25,11 @@ from support.graphs import DT, random_images, resnet
 
 STEPS = 4
 NETWORKS = {  # width, blocks, samples, the peers' batch size
-    "resnet8, width 16": (16, (1, 1, 1), 256, 16),
+    "resnet8, width 16": (16, (1, 1, 1), 192, 16),
     "resnet8, width 64": (64, (1, 1, 1), 32, 4),
-    "resnet19, width 128": (128, (3, 3, 2), 8, 4),
+    "resnet19, width 128": (128, (3, 3, 2), 6, 2),
 }
+PEERS = ("Dense pass", "NeuroBench", "SpikingJelly's counter", "The same on its own NIR import")
 RATES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 
 
@@ -36,7 +38,7 @@ def contenders(width, blocks, samples, batch, rate):
     from neurobench.benchmarks import Benchmark
     from neurobench.metrics.workload import SynapticOperations
     from neurobench.models import TorchModel
-    from spikingjelly.activation_based import op_counter
+    from spikingjelly.activation_based import nir_exchange, op_counter
     from support.dense import DenseNetwork, set_firing_rate
 
     torch.set_num_threads(numba.config.NUMBA_NUM_THREADS)
@@ -59,10 +61,19 @@ def contenders(width, blocks, samples, batch, rate):
         with op_counter.DispatchCounterMode([op_counter.SynOpCounter()], strict=False):
             dense()
 
+    imported = nir_exchange.import_from_nir(nir.NIRGraph(graph.nodes, graph.edges), dt=DT, step_mode="m")
+
+    @torch.no_grad()
+    def spikingjelly_from_nir():
+        with op_counter.DispatchCounterMode([op_counter.SynOpCounter()], strict=False):
+            for inputs in batches:
+                imported(inputs.expand(STEPS, *inputs.shape))
+
     def ours():
         return hw_sim.profile(graph, [images], dt=DT, steps=STEPS)
 
-    return {"hw_sim": ours, "dense": dense, "NeuroBench": neurobench, "SpikingJelly": spikingjelly}
+    peers = dense, neurobench, spikingjelly, spikingjelly_from_nir
+    return {"hw_sim": ours} | dict(zip(PEERS, peers, strict=True))
 
 
 def against_peers(rounds):
@@ -74,21 +85,19 @@ def against_peers(rounds):
         speed = result.per_sample["synaptic_ops"] * result.samples / statistics.median(ours)
         rows.append([name, result.samples, f"{speed / 1e9:.1f}", *(ratio(s, ours) for s in seconds.values())])
     print("How many times as fast hw_sim is at 10% firing: the median of the rounds, and their range.\n")
-    print_table(
-        ["Network", "Samples", "Billion operations/s", "Dense pass", "NeuroBench", "SpikingJelly"], rows
-    )
+    print_table(["Network", "Samples", "Billion operations/s", *PEERS], rows)
 
 
 def against_firing_rate(rounds, plot):
     name, (width, blocks, samples, batch) = list(NETWORKS.items())[1]
-    rows, milliseconds = [], {"hw_sim": [], "dense": []}
+    rows, milliseconds = [], {"hw_sim": [], "Dense pass": []}
     for rate in RATES:
         work = contenders(width, blocks, samples, batch, rate)
         seconds = interleaved({key: work[key] for key in milliseconds}, rounds)
         for key, times in milliseconds.items():
             times.append(1000 * statistics.median(seconds[key]) / samples)
         latest = (f"{times[-1]:.1f}" for times in milliseconds.values())
-        rows.append([f"{rate:.0%}", *latest, ratio(seconds["dense"], seconds["hw_sim"])])
+        rows.append([f"{rate:.0%}", *latest, ratio(seconds["Dense pass"], seconds["hw_sim"])])
     print(f"{name}, against the firing rate.\n")
     print_table(["Firing rate", "hw_sim, ms a sample", "Dense pass, ms", "Times as fast"], rows)
     if plot:

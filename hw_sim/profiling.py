@@ -14,7 +14,7 @@ import numpy as np
 
 from hw_sim.chip.estimate import Estimate
 from hw_sim.chip.target import Target, load_target
-from hw_sim.chip.traffic import MeshLayout, Meter
+from hw_sim.chip.traffic import MeshLayout, Meter, Reading
 from hw_sim.chip.wiring import build_wiring
 from hw_sim.counts import COUNTS, Counts, list_layers
 from hw_sim.engine.program import Program
@@ -71,12 +71,12 @@ def profile(
     counts: Counts = Counter()
     outputs, all_steps = [], 0
     work = partial(_measure, program, list(metered.values()))
-    for piece_counts, average, meters in in_pieces(program, chain([first], checked), work):
+    for piece_counts, average, readings in in_pieces(program, chain([first], checked), work):
         counts.update(piece_counts)
         outputs.append(average.means())
         all_steps += average.steps * len(outputs[-1])
-        for estimate, meter in zip(metered, meters, strict=True):
-            estimate.add(meter)
+        for estimate, reading in zip(metered, readings, strict=True):
+            estimate.add(reading)
 
     samples = sum(map(len, outputs))
     means = defaultdict(float, {key: amount / samples for key, amount in counts.items()})
@@ -118,7 +118,7 @@ class _Average:
 
 def _measure(
     program: Program, layouts: list[MeshLayout], piece: Batch
-) -> tuple[Counts, _Average, list[Meter]]:
+) -> tuple[Counts, _Average, list[Reading]]:
     inputs, steps = piece.inputs, piece.steps
     average = _Average(program.network.output, len(inputs), steps)
     if program.sanafe_rules:  # go on without input until the last layer has heard the last step
@@ -127,4 +127,4 @@ def _measure(
     meters = [Meter(layout, len(inputs), steps, pipelined=not program.sanafe_rules) for layout in layouts]
     run = Run(program, [average, *meters])
     run.play(inputs, steps)
-    return run.counts, average, meters
+    return run.counts, average, [meter.read() for meter in meters]

@@ -17,7 +17,7 @@ from hw_sim.chip.pricing import (
 )
 from hw_sim.chip.support import find_unsupported
 from hw_sim.chip.target import Target, load_target
-from hw_sim.chip.traffic import MeshLayout, Meter
+from hw_sim.chip.traffic import MeshLayout, Reading
 from hw_sim.chip.wiring import Wiring
 from hw_sim.engine.program import Program
 from hw_sim.graph.nodes import Node
@@ -43,9 +43,9 @@ class Estimate:
                 self.layout = MeshLayout(wiring, mapping, target.mesh, target.cores.per_chip)
                 self.fit.places = self.layout.places
 
-    def add(self, meter: Meter) -> None:
-        self._events.update(meter.events)
-        self._seconds += meter.seconds()
+    def add(self, reading: Reading) -> None:
+        self._events.update(reading.events)
+        self._seconds += reading.seconds
 
     def to_json(self, counts: PerSample, samples: int, steps: float) -> dict[str, Any]:
         """`steps` is how many a sample takes on a chip, the delay from layer to layer included."""

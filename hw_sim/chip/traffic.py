@@ -1,6 +1,7 @@
 """Following spikes across a mesh: the events that cost energy, and the time that each step takes."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,20 +32,23 @@ class MeshLayout:
         updated = [population for population in wiring.populations if not population.is_input]
         self.neurons = {p: np.unique(mapping.cores_of(p), return_counts=True) for p in updated}
         self.real_slots = {p: _words(p.grid.pack(np.ones(p.grid.size))) for p in updated}
-        self.synapse_ns = {
-            p: np.array(
-                [getattr(mesh, f"{mapping.synapse_kinds[link]}_synapse").ns for link in p.outgoing], float
-            )
-            for p in wiring.populations
-        }
+        times = {link: getattr(mesh, f"{kind}_synapse").ns for link, kind in mapping.synapse_kinds.items()}
+        self.synapse_ns = {p: np.array([times[link] for link in p.outgoing], float) for p in self.routes}
 
 
 def _words(values: np.ndarray) -> np.ndarray:
     return np.packbits(np.pad(values != 0, (0, -len(values) % 64)), bitorder="little").view(np.int64)
 
 
+class Reading(NamedTuple):
+    """Sums over the samples that were watched."""
+
+    events: Counter[tuple[Node, str]]  # by node and name of the event
+    seconds: float
+
+
 class Meter:
-    """Watches the run of a few samples. `events` is keyed by (node, name of the event).
+    """Watches the run of a few samples.
 
     The trained network sends a spike through all layers in one step, and a chip through one layer. So a
     population at depth d does the work of step t in the chip's step t + d, and idles outside those steps.
@@ -77,12 +81,13 @@ class Meter:
         sending, receiving = as_frames(self._sending[during]), as_frames(self._receiving[during])
         if idle is not None:
             words = as_frames(idle).view(np.int64) & layout.real_slots[population]
-            self.events[node, "active_neuron"] -= _spare(
-                words, routes.core_of, mesh.active_neuron.ns, sending
-            )
+            spared = _spare(words, routes.core_of, mesh.active_neuron.ns, sending)
+            self.events[node, "active_neuron"] -= spared
         if not (node.spiking or population.is_input):
             return
-        words, values = (np.tile(part, (len(steps) // signal.steps, 1)) for part in signal.events())
+        words, values = signal.events()
+        if signal.steps < len(steps):  # a static input is sent again in every step
+            words, values = np.tile(words, (len(steps), 1)), np.tile(values, (len(steps), 1))
         operations = np.zeros(len(population.outgoing), np.int64)
         fired, packets, east_west, north_south = _deliver(
             words,
@@ -107,10 +112,10 @@ class Meter:
         for link, amount in zip(population.outgoing, operations.tolist(), strict=True):
             self.events[link.node, f"{layout.mapping.synapse_kinds[link]}_synapse"] += amount
 
-    def seconds(self) -> float:
-        """Summed over the samples. A step lasts as long as the busiest side of any core, then the barrier."""
+    def read(self) -> Reading:
+        """A step lasts as long as the busiest side of any core, and then the barrier."""
         busiest = np.maximum(self._sending, self._receiving).max(axis=2, initial=0)
-        return float((busiest + self.layout.barrier_ns).sum()) * 1e-9
+        return Reading(self.events, float((busiest + self.layout.barrier_ns).sum()) * 1e-9)
 
 
 @kernel
@@ -156,6 +161,7 @@ def _deliver(
                 events = int(abs(values[frame, slot])) if len(values) else 1
                 home, position = core_of[slot], position_of[slot >> unsigned(3)]
                 channel = unsigned(np.int64(slot) - np.int64(position) * pitch)
+                x, y = coordinates[home, 0], coordinates[home, 1]
                 sent, last_core = 0, -1
                 for stop in range(first_stop[position], first_stop[unsigned(position + 1)]):
                     core, link = stops[unsigned(stop), CORE], stops[unsigned(stop), LINK]
@@ -165,8 +171,8 @@ def _deliver(
                         last_core = core
                         sent += events
                         busy += events * packet_in_ns
-                        east_west += events * abs(coordinates[core, 0] - coordinates[home, 0])
-                        north_south += events * abs(coordinates[core, 1] - coordinates[home, 1])
+                        east_west += events * abs(coordinates[core, 0] - x)
+                        north_south += events * abs(coordinates[core, 1] - y)
                     operations[link] += reached
                     receiving[frame, core] += busy
                 sending[frame, home] += events * firing_ns + sent * packet_out_ns

@@ -53,6 +53,7 @@ def add_spikes(words: np.ndarray, totals: np.ndarray) -> None:
 def scatter(
     words: np.ndarray,
     values: np.ndarray,
+    pitch: int,
     position_of: np.ndarray,
     first_run: np.ndarray,
     runs: np.ndarray,
@@ -69,8 +70,8 @@ def scatter(
     `weights` for each of its position's `runs`: (first total, first weight, length). The events of a
     position share those stretches, so they are summed in registers and stored once.
     """
-    slots, (pitch, row_length) = totals.shape[1], weights.shape
-    rows, amounts = np.empty(len(fan_out), np.int32), np.empty(len(fan_out), np.float32)
+    slots, (channels, row_length) = totals.shape[1], weights.shape
+    rows, amounts = np.empty(len(fan_out), np.int64), np.empty(len(fan_out), np.float32)
     first_event, positions = np.empty(len(first_run), np.uint32), np.empty(len(first_run), np.uint32)
     operations = 0
     for frame in range(len(words)):
@@ -88,7 +89,8 @@ def scatter(
                 amount = values[frame, unsigned(slot)] if len(values) else np.float32(1)
                 operations += fan_out[unsigned(slot)] * (1 if analog else int(abs(amount)))
                 position = position_of[unsigned(slot >> 3)]
-                rows[unsigned(events)] = (slot - position * pitch) * row_length
+                # Padding has no row, and is marked only once an overflow has filled it with NaN.
+                rows[unsigned(events)] = min(slot - position * pitch, channels - 1) * row_length
                 amounts[unsigned(events)] = amount
                 # Written for every event but kept for a position's first: a branch would be mispredicted.
                 first_event[unsigned(groups)], positions[unsigned(groups)] = events, position

@@ -21,14 +21,14 @@ class Synapses:
         source, grid = node.input_grid, node.grid
         kernel = node.kernel()
         tap_order = _tap_order(node.windows[1])
-        weights = aligned((source.pitch, *kernel.shape[2:], grid.pitch))
+        weights = aligned((source.channels, *kernel.shape[2:], grid.pitch))
         weights.fill(-0.0)
         for start in range(0, grid.channels, 64):  # in bands, which transposes several times faster
             band = kernel[start : start + 64].transpose(1, 2, 3, 0)[:, :, tap_order]
-            weights[: source.channels, ..., start : start + band.shape[-1]] = band
+            weights[..., start : start + band.shape[-1]] = band
         zeros = weights == 0
         weights[zeros] = -0.0
-        self.weights = weights.reshape(source.pitch, -1)
+        self.weights = weights.reshape(source.channels, -1)
 
         bias = getattr(node.op, "bias", None)
         self.bias = np.full(grid.pitch, -0.0, np.float32)
@@ -38,12 +38,14 @@ class Synapses:
         self.position_of = np.repeat(np.arange(source.positions, dtype=np.int32), source.pitch // LANES)
         self.first_run, self.runs = _runs(node)
         per_tap = (grid.pitch - zeros.sum(axis=-1))[:, :, np.argsort(tap_order)]
+        per_tap = np.pad(per_tap, ((0, source.pitch - source.channels), (0, 0), (0, 0)))
         self.fan_out = _fan_out(per_tap, *node.windows)
 
     def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> int:
         """Add its answer to totals [steps, samples, slots], and return the operations that took."""
         return kernels.scatter(
             *signal.events(),
+            signal.grid.pitch,
             self.position_of,
             self.first_run,
             self.runs,

@@ -71,6 +71,12 @@ def _responses(shape, nodes, counting):
     return sparse.coo_array(values.flatten(1).numpy())
 
 
+def _distinct(*columns):
+    """The columns of a table, with repeated rows dropped."""
+    sizes = [column.max(initial=0) + 1 for column in columns]
+    return np.unravel_index(np.unique(np.ravel_multi_index(columns, sizes)), sizes)
+
+
 def core_needs(projections, cores, target):
     """The least that each core must hold, as {limit: {core: amount}}."""
     needs = defaultdict(Counter, neurons=Counter(np.concatenate(list(cores.values())).tolist()))
@@ -80,12 +86,12 @@ def core_needs(projections, cores, target):
         positions = prod(projection.source_shape[1:])
         shared = target.cores.shared_kernels and positions > 1
         axon = sender % positions if shared else sender
-        needs["input_axons"].update(np.unique([away, axon], axis=1)[0].tolist())
-        needs["output_axons"].update(np.unique([home, axon, away], axis=1)[0].tolist())
+        needs["input_axons"].update(_distinct(away, axon)[0].tolist())
+        needs["output_axons"].update(_distinct(home, axon, away)[0].tolist())
         if shared:  # a core holds the whole kernel of each channel that it has a neuron of
             node = projection.node
             channels = projection.source_shape[0] if node is None else len(node.weight)
-            away, channel = np.unique([away, receiver // (len(cores[projection.target]) // channels)], axis=1)
+            away, channel = _distinct(away, receiver // (len(cores[projection.target]) // channels))
             amounts = np.ones(len(away)) if node is None else _distinct_weights(node)[channel]
         needs["synapses"].update(dict(enumerate(np.bincount(away, amounts))))
     needs["synapse_bits"] = {core: count * target.weight_bits for core, count in needs["synapses"].items()}
@@ -122,7 +128,7 @@ def traffic(projections, cores, places, spikes, target):
     totals = Counter()
     for source in {projection.source for projection in projections}:
         own = [(p.synapses.coords, cores[p.target]) for p in projections if p.source == source]
-        sender, away = np.unique(np.hstack([[s, core[r]] for (s, r), core in own]), axis=1)
+        sender, away = _distinct(*np.hstack([[s, core[r]] for (s, r), core in own]))
         home, sent = cores[source][sender], spikes[source][sender].astype(np.int64)
         totals["packet"] += sent.sum()
         totals["east_west_hop"] += sent @ abs(x[home] - x[away])
