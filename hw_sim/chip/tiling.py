@@ -3,7 +3,9 @@
 A block's needs are upper bounds: every neuron is taken to have as many synapses as its layer's busiest.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import ceil, log2
 
 import numpy as np
@@ -13,6 +15,7 @@ from hw_sim.chip.wiring import Connection, Population, Wiring
 
 LIMITS = ("neurons", "synapses", "synapse_bits", "input_axons", "output_axons")
 _PACKET_EXPONENT = 0.1  # halving a layer's packets is worth 7% more cores
+_BLOCK_EXPONENT = 0.01  # of two equal cuts, prefer the one with fewer blocks
 Block = tuple[int, int, int]  # rows, columns, channels
 Needs = dict[str, np.ndarray]
 
@@ -64,42 +67,36 @@ class Tiler:
         return int(link.per_tap.sum(axis=(1, 2)).max()), 1 if link.present is None else link.present[0].size
 
     def _choose(self, population: Population) -> Tiling:
+        """Try every even height and width, each with as many channels as it has room for."""
         grid, largest = population.grid, self._blocks[population]
         heights, widths = (_even_sizes(grid[axis], min(largest[axis], self.cores.neurons)) for axis in (0, 1))
         row_cuts = [self._cut(population, 0, size) for size in heights]
         column_cuts = [self._cut(population, 1, size) for size in widths]
-        rows = np.stack([cut.max(axis=1) for cut in row_cuts], axis=1)[:, :, None]
-        columns = np.stack([cut.max(axis=1) for cut in column_cuts], axis=1)[:, None, :]
+        worst = partial(self._needs, population, *_across(np.max, row_cuts, column_cuts))
 
-        channels = np.zeros((len(heights), len(widths)), np.int64)
-        one_channel = self._needs(population, rows, columns, channels + 1)
-        single = {name: int(one_channel[name][0, 0]) for name in self.limits}
-        least = {name: need for name, need in single.items() if need > self.limits[name]}
-        for bit in reversed(range(largest[2].bit_length())):  # the most channels that each shape has room for
-            trial = channels + 2**bit
-            needs = self._needs(population, rows, columns, trial)
-            within = [needs[name] <= limit for name, limit in self.limits.items() if name not in least]
-            channels = np.where(np.all(within, axis=0) & (trial <= largest[2]), trial, channels)
+        lone = worst(np.ones((len(heights), len(widths)), np.int64))
+        least = {name: need for name, limit in self.limits.items() if (need := int(lone[name][0, 0])) > limit}
+        limits = {name: limit for name, limit in self.limits.items() if name not in least}
+        room = np.zeros_like(lone["neurons"])
+        for bit in reversed(range(largest[2].bit_length())):  # a binary search for all shapes at once
+            trial = room + 2**bit
+            room = np.where((_fullness(worst(trial), limits) <= 1) & (trial <= largest[2]), trial, room)
 
-        groups = -(-grid.channels // np.maximum(channels, 1))
-        cores = np.outer([cut.shape[1] for cut in row_cuts], [cut.shape[1] for cut in column_cuts]) * groups
-        packets = np.ones(groups.shape)
-        for index, link in enumerate(population.incoming, start=1):
-            heard = np.outer(
-                [cut[index].sum() for cut in row_cuts], [cut[index].sum() for cut in column_cuts]
-            )
-            packets += heard * link.source.grid.channels * (1 if link.present is None else groups)
-        score = np.where(channels > 0, cores * packets**_PACKET_EXPONENT, np.inf)
+        groups = -(-grid.channels // np.maximum(room, 1))
+        depths = -(-grid.channels // groups)
+        blocks = np.outer([cut.shape[1] for cut in row_cuts], [cut.shape[1] for cut in column_cuts]) * groups
+        cores = blocks / np.maximum(1 // _fullness(worst(depths), self.limits), 1)  # small blocks share one
+        _, *heard = np.multiply(*_across(np.sum, row_cuts, column_cuts))
+        packets = 1 + sum(
+            positions * link.source.grid.channels * (1 if link.present is None else groups)
+            for link, positions in zip(population.incoming, heard, strict=False)
+        )
+        score = np.where(room > 0, cores * packets**_PACKET_EXPONENT * blocks**_BLOCK_EXPONENT, np.inf)
         row, column = np.unravel_index(np.argmin(score), score.shape)
 
-        depth = int(-(-grid.channels // groups[row, column]))
-        needs = self._needs(
-            population,
-            row_cuts[row][:, :, None, None],
-            column_cuts[column][:, None, :, None],
-            _lengths(grid.channels, depth),
-        )
-        return Tiling((heights[row], widths[column], depth), needs, least)
+        block = heights[row], widths[column], int(depths[row, column])
+        rows, columns = row_cuts[row][:, :, None, None], column_cuts[column][:, None, :, None]
+        return Tiling(block, self._needs(population, rows, columns, _lengths(grid.channels, block[2])), least)
 
     def _cut(self, population: Population, axis: int, size: int) -> np.ndarray:
         """Cut one axis into pieces of `size`, giving a column for each piece.
@@ -144,6 +141,18 @@ class Tiler:
                 axons = pairs * channels * (1 if link.present is None else groups)
                 needs["output_axons"] += np.minimum(axons, neurons * link.fan_out)
         return needs
+
+
+def _across(
+    reduce: Callable, row_cuts: list[np.ndarray], column_cuts: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Reduce each cut over its pieces. The two results broadcast to [row of the cut, height, width]."""
+    rows, columns = (np.stack([reduce(cut, axis=1) for cut in cuts], 1) for cuts in (row_cuts, column_cuts))
+    return rows[:, :, None], columns[:, None, :]
+
+
+def _fullness(needs: Needs, limits: dict[str, int]) -> np.ndarray:
+    return np.max([needs[name] / limit for name, limit in limits.items()], axis=0)
 
 
 def _even_sizes(length: int, largest: int) -> list[int]:

@@ -168,6 +168,11 @@ def test_shared_kernels_keep_a_convolution_near_the_fewest_cores():
     assert len(spots) == 73 and spots <= {(0, column, row) for column in range(16) for row in range(8)}
 
 
+def test_narrow_layers_share_cores():
+    graph = resnet(3, shape=(1, 28, 28), extractors=5)  # whole blocks of 784 and 588 neurons would take 75
+    assert estimate(graph, "loihi", random_images(graph, 1), steps=1)["cores"] <= 56
+
+
 def test_a_network_that_does_not_fit_is_priced_and_told_why():
     graph = mlp([5000, 300, 2], grid=None)
     result = estimate(graph, loihi_with(per_chip=32, neurons=100))
@@ -178,12 +183,15 @@ def test_a_network_that_does_not_fit_is_priced_and_told_why():
     assert not result["fits"] and result["chips"] == 2 and result["energy_j"] > 0
 
 
-def test_a_recurrent_layer_keeps_its_output_axons():
+def test_layers_in_a_loop_keep_their_output_axons():
     net = Builder([10], grid=None)
     cell = net.lif(net.affine("input", 60))
     net.edges.append((net.affine(cell, 60), cell))
-    cores = our_mapping(net.finish(cell), loihi_with(neurons=30, output_axons=50))[0][cell]
-    assert np.bincount(cores).max() * len(set(cores)) <= 50 or len(set(cores)) > 50
+    net.edges.append((net.affine(later := net.lif(net.affine(cell, 200)), 60), cell))
+    cores = our_mapping(net.finish(cell), loihi_with(neurons=40, output_axons=150))[0]
+    # All weights are set, so each neuron sends to every core of the layers that hear it.
+    assert np.bincount(cores[cell]).max() * len({*cores[cell], *cores[later]}) <= 150
+    assert np.bincount(cores[later]).max() * len(set(cores[cell])) <= 150
 
 
 def test_a_path_that_reshapes_its_map_is_still_routed():
