@@ -54,14 +54,14 @@ NEWEST = "By default the newest run under ./runs."
 SOURCES = "a data set's name, a folder or an .npz file"
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of tables.")]
+Out = Annotated[Text, Option(metavar="RUN", help="The run folder. By default a new one under ./runs.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run if it exists.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
 Task = Annotated[Number, Option(metavar="N", help="The network after this task. By default the last.")]
 Tasks = Annotated[
     Text, Option("--task", metavar="N|all", help="The network after this task. By default the last.")
 ]
-TestData = Annotated[
-    Text, Option(metavar="SRC", help=f"Test on {SOURCES}. By default the run's test samples.")
-]
+TestData = Annotated[Text, Option(metavar="SRC", help=f"Test data: {SOURCES}. By default the run's.")]
 Input = Annotated[
     Text, Option(metavar="X.npy", help="An array [samples, steps, ...], fed to the graph as it is.")
 ]
@@ -71,22 +71,19 @@ BinWidth = Annotated[Text, Option(metavar="TIME", help="Bin event recordings int
 
 @app.command()
 def demo(
-    out: Annotated[
-        Text, Option(metavar="DIR", help="The run folder. By default a new one under ./runs.")
-    ] = None,
+    out: Out = None,
+    resume: Resume = False,
     as_json: Json = False,
 ) -> None:
     """Train, export, verify and profile on the embedded digits."""
-    finish(export.demo(out), results.show_demo, as_json)
+    finish(export.demo(out, resume=resume), results.show_demo, as_json)
 
 
 @app.command()
 def train(
-    preset: Annotated[Text, Argument(metavar="[PRESET | FILE.toml]", help="See `nmcil presets`.")] = None,
-    data: Annotated[Text, Option(metavar="SRC", help=f"Learn {SOURCES}.")] = None,
-    out: Annotated[
-        Text, Option(metavar="RUN", help="The run folder. By default a new one under ./runs.")
-    ] = None,
+    preset: Annotated[Text, Argument(metavar="PRESET|FILE.toml", help="See `nmcil presets`.")] = None,
+    data: Annotated[Text, Option(metavar="SRC", help=f"The data: {SOURCES}.")] = None,
+    out: Out = None,
     method: Annotated[
         Text,
         Option(
@@ -107,7 +104,7 @@ def train(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. May be repeated.")
     ] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the run if it exists.")] = False,
+    resume: Resume = False,
     seeds: Annotated[Number, Option(metavar="N", help="Train with N seeds, and summarise them.")] = None,
     bin_width: BinWidth = None,
     target: Annotated[Text, Option(metavar="T", help="The chip that the budget is for.")] = None,
@@ -129,7 +126,7 @@ def train(
 @app.command()
 def learn(
     data: Annotated[str, Option(metavar="SRC", help=f"The new classes: {SOURCES}.")],
-    run: Annotated[Text, Argument(metavar="[RUN]", help=NEWEST)] = None,
+    run: Annotated[Text, Argument(metavar="RUN", help=NEWEST)] = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -139,7 +136,7 @@ def learn(
 
 @app.command("eval")
 def evaluate(
-    source: Annotated[Text, Argument(metavar="[RUN | FILE]", help=NEWEST)] = None,
+    source: Annotated[Text, Argument(metavar="RUN|FILE", help=NEWEST)] = None,
     data: TestData = None,
     task: Task = None,
     as_json: Json = False,
@@ -150,8 +147,8 @@ def evaluate(
 
 @app.command()
 def predict(
-    source: Annotated[str, Argument(metavar="RUN | FILE", help="A run, or an exported file.")],
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, recordings, arrays or folders.")],
+    source: Annotated[str, Argument(metavar="RUN|FILE", help="A run, or an exported file.")],
+    inputs: Annotated[list[str], Argument(metavar="INPUT", help="Images, recordings, arrays or folders.")],
     task: Task = None,
     as_json: Json = False,
 ) -> None:
@@ -161,7 +158,7 @@ def predict(
 
 @app.command("export")
 def export_run(
-    run: Annotated[Text, Argument(metavar="[RUN]", help=NEWEST)] = None,
+    run: Annotated[Text, Argument(metavar="RUN", help=NEWEST)] = None,
     format: Annotated[
         Text, Option(metavar="nir|onnx", help="By default the suffix of --out, or nir.")
     ] = None,
@@ -199,7 +196,7 @@ def verify(
 
 @app.command()
 def profile(
-    source: Annotated[Text, Argument(metavar="[RUN | FILE.nir]", help=NEWEST)] = None,
+    source: Annotated[Text, Argument(metavar="RUN|FILE.nir", help=NEWEST)] = None,
     task: Tasks = None,
     targets: Annotated[
         list[str] | None,

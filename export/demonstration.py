@@ -10,9 +10,9 @@ from export.profiling import profile
 from export.verification import verify
 
 
-def demo(out: str | Path | None = None, *, quiet: bool = False) -> dict[str, Any]:
+def demo(out: str | Path | None = None, *, resume: bool = False, quiet: bool = False) -> dict[str, Any]:
     """Trains five tasks into the folder `out`, then exports, verifies and profiles the last."""
-    training = train("digits", out=out, quiet=quiet)
+    training = train("digits", out=out, resume=resume, quiet=quiet)
     run = training["run"]
     exports = [export_run(run, format) for format in FORMATS]
     verifications = [verify(file["path"], run) for export in exports for file in export["files"]]

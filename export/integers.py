@@ -63,13 +63,13 @@ def is_exact(graph: Lowered, largest_input: float) -> bool:
         reach = total if source == INPUT else (total + balance) / 2  # spikes have one sign
         return float((reach * peak + np.abs(part.bias)).max()), min(_grid(rows) * step, _grid(part.bias))
 
-    def fits(extents: list[tuple[float, float]], headroom: float) -> bool:
+    def fits(extents: list[tuple[float, float]], headroom: int) -> bool:
         largest, grids = zip(*extents, strict=True)
         return sum(largest) / min(grids) <= FLOAT32_INTEGERS / headroom
 
     shares = [extent(each.share, math.prod(each.populations[-1].shape[1:])) for each in graph.branches]
     return fits(shares, graph.time_steps) and all(
-        fits([extent(part) for part in (each.synapses, each.shortcut) if part], 2.0**graph.time_steps)
+        fits([extent(part) for part in (each.synapses, each.shortcut) if part], 2**graph.time_steps)
         for each in graph.populations
     )
 

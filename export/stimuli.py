@@ -47,6 +47,8 @@ class Stimuli:
         hidden = not (label and console.is_terminal)
         for start in track(range(0, len(self), size), label, console=console, transient=True, disable=hidden):
             batch = np.asarray(self.raw[start : start + size])
+            if not np.isfinite(batch).all():
+                raise InputError(f"The {self.origin} hold NaN or infinity. Remove those values.")
             yield self.form.preprocess(batch) if self.form else batch
 
     def accuracy(self, logits: np.ndarray) -> float | None:

@@ -75,9 +75,9 @@ def _macs(synapses: Synapses, active: Tensor) -> int:
 
 
 def _priced(spiking: dict[str, Any], layers: list[dict[str, Any]], macs: float) -> dict[str, Any]:
-    kept = {key: spiking[key] for key in ("description", "model", "cores_per_chip", "sources")}
+    kept = {key: spiking[key] for key in ("description", "model", "cores_per_chip")}
     estimate: dict[str, Any] = dict.fromkeys(spiking) | kept
-    estimate |= {"broken_limits": [], "unsupported": [], "core_map": []}
+    estimate |= {"broken_limits": [], "unsupported": [], "core_map": [], "sources": []}
     if not (twin := spiking["twin"]):
         return estimate | {"leaves_out": ["All of it: this target has no price for a MAC"]}
     baselines = [baseline | {"break_even_firing_rate": None} for baseline in twin["baselines"]]
@@ -88,5 +88,6 @@ def _priced(spiking: dict[str, Any], layers: list[dict[str, Any]], macs: float) 
         "breakdown": {"macs": macs * arithmetic, "memory": macs * (price - arithmetic)},
         "layer_energy_j": {layer["name"]: layer["macs"] * price for layer in layers if layer["macs"]},
         "twin": twin | {"baselines": baselines},
+        "sources": spiking["sources"],
         "leaves_out": [*spiking["leaves_out"], "The cost of finding and skipping the zeros"],
     }

@@ -25,10 +25,13 @@ def show_profile(result: Result) -> None:
         say(f"Left out {counted(result['skipped'], 'sample')} of classes that the network does not know.")
     _show_layers(result)
     say("Estimates for one sample", "bold")
-    rows = [_target_row(name, estimate) for name, estimate in result["targets"].items()]
-    show_table(
-        ["Target", "Energy", "Latency", "Cores", "Fits one chip", "Non-spiking twin"], rows, left=(0, 4, 5)
+    twin = (
+        "No zero skipped"
+        if any(layer["type"] == "ReLU" for layer in result["layers"])
+        else "Non-spiking twin"
     )
+    rows = [_target_row(name, estimate) for name, estimate in result["targets"].items()]
+    show_table(["Target", "Energy", "Latency", "Cores", "Fits one chip", twin], rows, left=(0, 4, 5))
     for name, estimate in result["targets"].items():
         say(f"{name}: {estimate['description']}".removesuffix(": "), "bold")
         show_notes(_notes(estimate))

@@ -1,5 +1,6 @@
 """ONNX files."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -33,10 +34,9 @@ class OnnxFile:
             )
         self.metadata, self.dt, self.neurons = metadata, metadata.dt, metadata.neurons
         self.input_shape, self.outputs = metadata.input.shape, len(metadata.class_names)
-        self._membranes = {
-            value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim[1:]]
-            for value in model.graph.input[1:]
-        }
+        if [_shape(value) for value in model.graph.output[:1]] != [[self.outputs]]:
+            raise InputError(f"The graph in {path} does not fit its nmcil metadata. Export the file again.")
+        self._membranes = {value.name: _shape(value) for value in model.graph.input[1:]}
 
     @staticmethod
     def write(graph: Lowered, metadata: Metadata, path: Path) -> None:
@@ -48,13 +48,15 @@ class OnnxFile:
                 if tensor.name.endswith(".weight"):
                     onnx.external_data_helper.set_external_data(tensor, f"{path.name}.data")
         onnx.save(model, path, "protobuf")
+        if large:
+            shutil.copymode(path, f"{path}.data")  # onnx makes it private
 
     @staticmethod
     def expected_digests(graph: Lowered, metadata: Metadata) -> dict[str, str]:
         return _digests(onnx_model(graph, metadata.streaming))
 
     def digests(self) -> dict[str, str]:
-        with self._reading():
+        with self._reading():  # a tensor may hold too few bytes for its shape
             return _digests(self.load())
 
     def load(self) -> onnx.ModelProto:
@@ -96,6 +98,11 @@ class OnnxFile:
             raise InputError(
                 f"{self.path} is damaged, or is not an ONNX file ({str(error)[:200]}). Export it again."
             ) from None
+
+
+def _shape(value: onnx.ValueInfoProto) -> list[int]:
+    """Without the batch axis."""
+    return [axis.dim_value for axis in value.type.tensor_type.shape.dim[1:]]
 
 
 def _digests(model: onnx.ModelProto) -> dict[str, str]:

@@ -133,6 +133,7 @@ def test_weights_past_the_limit_of_protobuf_go_to_a_side_file(run, monkeypatch):
     assert verified(run, "onnx")["onnxruntime"]["status"] == "passed"
     side = run.path / "exports/task-1.onnx.data"
     assert side.stat().st_size == 4 * sum(p.numel() for p in run.network().parameters() if p.ndim > 1)
+    assert side.stat().st_mode == side.with_suffix("").stat().st_mode
     side.unlink()
     with pytest.raises(InputError, match="damaged"):
         OnnxFile(side.with_suffix("")).digests()

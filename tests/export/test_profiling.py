@@ -98,6 +98,7 @@ def test_the_nir_papers_cnn_fits_speck_and_not_xylo(real_data):
         ({"data": "digits", "bin_width": "1ms"}, "Leave --bin-width out"),
         ({"data": "digits"}, "matched by name"),
         ({"input": np.zeros((2, 1, 8, 8))}, r"\[samples, steps, 1, 8, 8\]"),
+        ({"input": np.full((2, 1, 1, 8, 8), np.nan)}, "NaN"),
         ({"input": "model.nir"}, "not a whole .npy file"),
     ],
 )

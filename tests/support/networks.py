@@ -74,14 +74,11 @@ def save_run(path, network, form, names=None, samples=12):
     names = names or [f"class {index}" for index in range(network.classifier.out_features)]
     results = {"task": 1, "new_classes": names, "accuracy": 100.0, "accuracy_by_task": [100.0]}
     with writing(path) as writer:
-        writer.update(
-            settings=resolve_settings(None, settings).model_dump(mode="json"),
-            input=form.model_dump(mode="json"),
-            fingerprint="",
-            planned_tasks=1,
-            tasks=[],
-            checkpoint=None,
-        )
+        manifest = {
+            "settings": resolve_settings(None, settings).model_dump(mode="json"),
+            "input": form.model_dump(mode="json"),
+        }
+        writer.commit(manifest | {"fingerprint": "", "planned_tasks": 1, "tasks": []})
         splits = {split: writer.save_samples(split, Samples(raw, labels)) for split in ("test", "validation")}
         writer.save_task(network, {}, {"results": results, "source": {}, **splits})
     return Run(path)
