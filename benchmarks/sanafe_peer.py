@@ -25,12 +25,12 @@ from support.graphs import DT, Builder, mlp, random_events
 STEPS, SAMPLES, RATE = 32, 512, 0.1
 
 
-def convolutional(side, channels, residual=False):
-    """Each layer or block after the first halves the map."""
+def convolutional(side, channels, stride, residual=False):
+    """The layers or blocks after the first have the stride."""
     net = Builder((2, side, side), grid=64)
     last = net.lif(net.conv("input", channels[0]))
     for count in channels[1:]:
-        last = net.block(last, count, 2) if residual else net.lif(net.conv(last, count, stride=2))
+        last = net.block(last, count, stride) if residual else net.lif(net.conv(last, count, stride=stride))
     return net.finish(net.lif(net.affine(net.flatten(last), 10)))
 
 
@@ -81,9 +81,10 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     graphs = {
-        "convolutional, 32-64 channels": convolutional(16, (32, 64)),
-        "convolutional, 128-256 channels": convolutional(8, (128, 256)),
-        "residual, 32-32 channels": convolutional(16, (32, 32), residual=True),
+        "convolutional, 32-64 channels, stride 2": convolutional(16, (32, 64), 2),
+        "convolutional, 64-128 channels, stride 1": convolutional(8, (64, 128), 1),
+        "convolutional, 128-256 channels, stride 2": convolutional(8, (128, 256), 2),
+        "residual, 32-32 channels": convolutional(16, (32, 32), 2, residual=True),
         "dense": mlp([784, 512, 256, 10], grid=32),
     }
     rows = [[name, *compare(graph, rounds)] for name, graph in graphs.items()]
