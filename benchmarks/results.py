@@ -7,7 +7,7 @@ from measure import print_table, spread
 
 import export
 
-ONLY = {"method": "der"}
+DER = {"method": "der"}
 # A table is its columns, and rows of (label, preset, seeds, settings, the paper's figure).
 LAST = {"Accuracy at the end": "average_accuracy", "Forgetting": "average_forgetting"}
 INCREMENTAL = {"Average incremental": "average_incremental_accuracy", "Last": "last_accuracy"}
@@ -27,24 +27,31 @@ ALADE_ABLATION = {
     "alade without OtoN": ({"oton_suppression": False}, "75.30 / 62.30"),
     "alade without distillation": ({"distillation": False}, "75.51 / 63.60"),
     "alade without alignment": ({"logit_alignment": False}, "74.51 / 61.80"),
-    "der with alignment": (ONLY | {"logit_alignment": True}, "75.25 / 62.77"),
-    "der with OtoN": (ONLY | {"oton_suppression": True}, "74.65 / 62.03"),
-    "der with distillation": (ONLY | {"distillation": True}, "74.47 / 61.70"),
-    "der": (ONLY, "74.22 / 61.20"),
+    "der with alignment": (DER | {"logit_alignment": True}, "75.25 / 62.77"),
+    "der with OtoN": (DER | {"oton_suppression": True}, "74.65 / 62.03"),
+    "der with distillation": (DER | {"distillation": True}, "74.47 / 61.70"),
+    "der": (DER, "74.22 / 61.20"),
 }
 BDT_ABLATION = {
     "cls-er": ({"method": "cls-er"}, "35.39 / 35.58"),
     "cls-er with BDT": ({"method": "bdt-smt", "transported_share": 1}, "36.89 / 30.84"),
     "bdt-smt": ({"method": "bdt-smt"}, "38.05 / 33.08"),
 }
+FROZEN_VIEWS = {"fresh views": 0, "alade": 2, "one view": 1}  # the preset has two
 TABLES = {
     "s-mnist": (
         LAST,
-        [(m, "bdt-smt-mnist", 10 if m == "bdt-smt" else 3, {"method": m}, paper) for m, paper in S_MNIST.items()],
+        [
+            (m, "bdt-smt-mnist", 10 if m == "bdt-smt" else 3, {"method": m}, paper)
+            for m, paper in S_MNIST.items()
+        ],
     ),
     "domains": (
         LAST,
-        [("R-MNIST", "bdt-smt-rotated-mnist", 3, {}, 92.83), ("P-MNIST", "bdt-smt-permuted-mnist", 3, {}, 87.13)],
+        [
+            ("R-MNIST", "bdt-smt-rotated-mnist", 3, {}, 92.83),
+            ("P-MNIST", "bdt-smt-permuted-mnist", 3, {}, 87.13),
+        ],
     ),
     "spiking-mnist": (LAST, [("bdt-smt", "bdt-smt-mnist-spiking", 3, {}, "-")]),
     "alade": (
@@ -60,8 +67,7 @@ TABLES = {
     "bdt-ablation": (LAST, [(k, "cifar100-small", 3, *v) for k, v in BDT_ABLATION.items()]),
     "frozen-views": (
         INCREMENTAL,
-        [("alade", "cifar100-small", 3, {}, "-")]
-        + [(f"{views} views", "cifar100-small", 3, {"frozen_views": views}, "-") for views in (1, 2)],
+        [(label, "cifar100-small", 3, {"frozen_views": views}, "-") for label, views in FROZEN_VIEWS.items()],
     ),
 }
 
@@ -83,7 +89,9 @@ def main():
         for label, preset, seeds, settings, paper in rows:
             if label in (options.row or [label]):
                 summary = train(options.out, label, preset, seeds, settings)
-                lines.append([label, paper, *(spread(summary[key]["values"]) for key in columns.values()), seeds])
+                lines.append(
+                    [label, paper, *(spread(summary[key]["values"]) for key in columns.values()), seeds]
+                )
         print_table([name, "Paper", *columns, "Seeds"], lines)
 
 

@@ -7,14 +7,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from export.budget import fit
     from export.demonstration import demo
     from export.evaluation import evaluate, predict
     from export.exporting import export_run
     from export.learning import learn, train
     from export.profiling import profile, targets
+    from export.reporting import report
     from export.verification import verify
 
-__all__ = ["demo", "evaluate", "export_run", "learn", "predict", "profile", "targets", "train", "verify"]
+__all__ = [
+    "demo",
+    "evaluate",
+    "export_run",
+    "fit",
+    "learn",
+    "predict",
+    "profile",
+    "report",
+    "targets",
+    "train",
+    "verify",
+]
 
 # Imported on first use, since torch takes seconds and `nmcil --help` should not.
 # No module may share a function's name: importing it would hide the function.
@@ -22,9 +36,11 @@ _HOMES = {
     "demo": "demonstration",
     "evaluate": "evaluation",
     "export_run": "exporting",
+    "fit": "budget",
     "learn": "learning",
     "predict": "evaluation",
     "profile": "profiling",
+    "report": "reporting",
     "targets": "profiling",
     "train": "learning",
     "verify": "verification",

@@ -11,13 +11,13 @@ import hw_sim
 from export.curve import save_curve
 from export.profiling import profile_network
 from export.trained import open_run
-from nmcil.compress.budget import Budget, Cost, Price, UnreachableBudget
+from nmcil.compress.budget import Budget, Cost, Price
 from nmcil.compress.refit import refit
 from nmcil.compress.search import Search
 from nmcil.config.energy import parse_energy
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat
-from nmcil.errors import InputError
+from nmcil.errors import InputError, UnreachableBudget
 from nmcil.methods.learner import Knowledge
 from nmcil.models.network import Network
 from nmcil.store.run import Run
@@ -42,7 +42,7 @@ def fit(
     """Compresses the run's last network into a new run `out`, and leaves the original as it is.
 
     With `energy` (as in "50uJ") or `cores` it stops at the first network within them. With `max_drop` alone
-    it takes the cheapest that loses at most that many points. If `met` is false, nothing is written.
+    it takes the cheapest that loses at most that many points. Unless it has `passed`, nothing is written.
     """
     run, chip = open_run(run), hw_sim.load_target(target)
     if energy is None and cores is None and max_drop is None:
@@ -63,7 +63,7 @@ def fit(
         "run": None,
         "target": chip.name,
         "budget": {"energy_j": budget.energy, "cores": cores, "max_drop": max_drop},
-        "met": chosen is not None,
+        "passed": chosen is not None,
         "obstacle": outcome.obstacle,
         "used_newest_data": had_data,
         "validation_samples": run.metrics["tasks"][-1]["validation_samples"],

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Something that the user gave cannot be used. The message names the cause and the fix."""
 
 
+class UnreachableBudget(InputError):
+    """No network was found within the budget. The message says how close one came, and what limits it."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not in a table, with the nearest name that is."""
     names = sorted(known)

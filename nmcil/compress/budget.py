@@ -5,15 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nmcil.errors import InputError
 from nmcil.models.network import Network
 
 # Energy depends on the samples, and is measured on a few hundred. This much is left free for the others.
 ENERGY_MARGIN = 0.03
-
-
-class UnreachableBudget(InputError):
-    """No network was found within the budget. The message says how close one came, and what limits it."""
 
 
 @dataclass(frozen=True)

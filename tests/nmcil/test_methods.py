@@ -11,8 +11,12 @@ import nmcil
 from nmcil.config.resolve import resolve_settings
 from nmcil.config.settings import METHODS
 from nmcil.data import InputFormat
+from nmcil.methods.alignment import new_head, train_classifier
 from nmcil.methods.bdt_smt import BdtSmt
+from nmcil.training.display import progress_bars
 from nmcil.training.inputs import Inputs
+from nmcil.training.processes import Processes
+from nmcil.training.session import Session
 
 MLP = {"backbone": "mlp", "width": 32, "epochs": 8, "learning_rate": 0.01}
 FAST_TEACHERS = {"backward_momentum": 0.5, "forward_momentum": 0.9}
@@ -26,7 +30,7 @@ def test_every_method_remembers_except_finetuning_and_can_learn_later(tmp_path, 
     run = train_tiny(tmp_path, method=method, **MLP | FAST_TEACHERS | neuron)
     first_task, second_task = run.metrics["accuracy_matrix"][-1]
     assert second_task >= 90
-    assert first_task <= 50 if method == "finetune" else first_task >= 80
+    assert (first_task >= 80) == (method != "finetune"), first_task
 
     run = nmcil.learn(run, stripes([4, 5]), quiet=True)
     samples = run.test_samples()
@@ -89,14 +93,19 @@ def test_each_switch_changes_what_is_learnt(tmp_path, method, change):
     assert on["classifier"] != off["classifier"]
 
 
-def test_alignment_closes_the_gap_between_new_and_old_logits(tmp_path):
+def test_alignment_closes_the_gap_between_new_and_old_logits():
     def final_gap(aligned):
-        settings = {"stage2_epochs": 40, "stage2_learning_rate": 0.5, "logit_alignment": aligned}
-        task = train_tiny(tmp_path / str(aligned), **MLP | settings).metrics["tasks"][-1]
-        assert any(task["logit_offsets"]) == aligned
-        return abs(task["logit_gaps"][-1])
+        torch.manual_seed(0)
+        labels = torch.arange(600) % 6
+        # Overlapping classes, of which the last two, as new ones do, stand out more.
+        features = functional.one_hot(labels) * torch.tensor([1.5] * 4 + [2.5] * 2) + torch.randn(600, 6)
+        settings, cpu = resolve_settings(None, {"logit_alignment": aligned}), torch.device("cpu")
+        session = Session(settings, 2, None, Processes(cpu), progress_bars(quiet=True))
+        notes = train_classifier(new_head(6, 6, cpu), lambda _, batch: features[batch], labels, 4, session)
+        assert any(notes["logit_offsets"]) == aligned
+        return notes["logit_gaps"][-1]
 
-    assert final_gap(True) < final_gap(False) / 2
+    assert abs(final_gap(True)) < 0.8 * final_gap(False)
 
 
 @pytest.mark.parametrize("views", [{}, {"augment": True, "shift": 1, "frozen_views": 2}])

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 import torch
-
 from support.tiny import learnt, stripes, train_tiny
 
 

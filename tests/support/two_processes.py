@@ -6,9 +6,8 @@ import os
 import sys
 from pathlib import Path
 
-from torch import distributed
-
 from support.tiny import stripes, train_tiny
+from torch import distributed
 
 METHODS = ["alade", "bdt-smt", "derpp"]
 SETTINGS = {"width": 8, "epochs": 6, "learning_rate": 0.01, "backward_momentum": 0.5, "device": "cpu"}

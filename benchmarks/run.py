@@ -1,0 +1,63 @@
+"""A whole ALADE-SNN run beside the same method written plainly on SpikingJelly, seed by seed in turn."""
+
+import argparse
+import statistics
+import tempfile
+import time
+
+import torch
+from measure import print_table, ratio, spread
+from plain_alade import train_plainly
+
+import nmcil
+from nmcil.config.resolve import resolve_settings
+
+# resnet8 of width 16 with T = 4, on few and small enough maps for the plain version to end in minutes.
+SMALL = {
+    "data": "cifar100",
+    "classes": 20,
+    "samples_per_class": 32,
+    "validation_per_class": 0,
+    "memory": 80,
+    "epochs": 10,
+    "stem_stride": 2,
+    "precision": "float32",
+}
+CASES = {
+    "5 tasks": {"tasks": 5},
+    "10 tasks": {"tasks": 10},
+    "5 tasks, augmented": {"tasks": 5, "augment": True},
+}
+
+
+def ours(settings):
+    with tempfile.TemporaryDirectory() as out:
+        run = nmcil.train(out=out, quiet=True, device="cpu", **settings)
+        return [task["accuracy"] for task in run.metrics["tasks"]]
+
+
+def plain(settings):
+    return train_plainly(resolve_settings(None, settings))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--case", action="append", choices=CASES)
+    options = parser.parse_args()
+    for train in (ours, plain):
+        train(SMALL | {"classes": 2, "epochs": 1})  # compiles the kernels
+    rows = []
+    for case in options.case or CASES:
+        seconds, accuracy = {ours: [], plain: []}, {ours: [], plain: []}
+        for seed in range(options.seeds):
+            for train in (ours, plain):
+                start = time.perf_counter()
+                accuracy[train].append(statistics.fmean(train(SMALL | CASES[case] | {"seed": seed})))
+                seconds[train].append(time.perf_counter() - start)
+        times = [spread(seconds[train], 0) for train in (ours, plain)]
+        rows.append(
+            [case, *times, ratio(seconds[plain], seconds[ours]), *(spread(a, 1) for a in accuracy.values())]
+        )
+    print(f"{torch.get_num_threads()} threads, {options.seeds} seeds\n")
+    print_table(["Run", "Ours, s", "Plain, s", "Speed-up", "Ours, %", "Plain, %"], rows)

@@ -1,0 +1,62 @@
+from copy import deepcopy
+
+import pytest
+import torch
+
+from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels
+from nmcil.models.layout import BACKBONES, backbone_layout
+from nmcil.models.network import Extractor, Network, linear
+from nmcil.models.neuron import Neuron
+from nmcil.models.rounding import round_to_bits
+
+
+def settled_network(backbone, neuron):
+    torch.manual_seed(0)
+    extractors = [Extractor(backbone_layout(backbone, 4, (2, 6, 6)), neuron, 2) for _ in range(2)]
+    network = Network(extractors, linear(torch.randn(3, 2 * extractors[0].feature_count), torch.randn(3)))
+    samples = torch.randn(8, 2, 6, 6)
+    network(samples)
+    return network.eval(), samples
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_removing_a_channel_equals_silencing_it(backbone):
+    network, samples = settled_network(backbone, Neuron(threshold=0.25))
+    silenced = deepcopy(network)
+    for extractor in silenced.extractors:
+        for layer in (layer for group in channel_groups(extractor) for layer in group.producers):
+            layer.norm.bias.data[1] = -1e6
+    groups = [channel_groups(extractor) for extractor in network.extractors]
+    keep_channels(network, [[torch.tensor([0, *range(2, group.size)]) for group in own] for own in groups])
+
+    assert network.features(samples).any()
+    torch.testing.assert_close(network(samples), silenced(samples))
+    cut = network.extractors[1]
+    Extractor(cut.layout, cut.neuron, 2).load_state_dict(cut.state_dict())  # the layout still describes it
+
+
+def test_a_channels_gradient_predicts_what_turning_it_up_does():
+    network, samples = settled_network("convnet", Neuron("relu"))
+    before = network(samples).square().sum()
+    before.backward()
+    predicted = channel_gradients(network)[1][2][3]
+    norm = channel_groups(network.extractors[1])[2].producers[0].norm
+    norm.weight.data[3] *= 1.01
+    norm.bias.data[3] *= 1.01
+    assert (network(samples).square().sum() - before).item() == pytest.approx(0.01 * predicted, rel=0.1)
+
+
+def test_rounding_has_a_power_of_two_step():
+    # With 3 bits the largest integer is 3, and 0.7 / 3 is just under a step of 1/4.
+    assert round_to_bits(torch.tensor([0.7, -0.3, 0.1]), 3).tolist() == [0.75, -0.25, 0]
+
+
+def test_fixing_the_rounding_keeps_the_folded_layer():
+    layer = settled_network("convnet", Neuron())[0].extractors[0].layers[1]
+    layer.norm.weight.data.normal_()
+    layer.bits = 4
+    weight, bias = layer.folded()
+    layer.fix_rounding()
+    assert len(weight.unique()) <= 15
+    assert torch.equal(layer.folded()[0], weight)
+    torch.testing.assert_close(layer.folded()[1], bias)

@@ -1,0 +1,17 @@
+import re
+from pathlib import Path
+
+import export
+
+TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial.md"
+
+
+def test_the_tutorial_ends_with_a_verified_export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
+        exec(block, names)
+    assert [consumer["status"] for consumer in names["verification"]["consumers"].values()] == ["passed"] * 4
+    assert sorted(names["run"].class_names()) == sorted(names["names"])
+    assert export.evaluate(names["file"])["accuracy"] >= 90
+    assert sum(each["class"] == "seven" for each in names["predictions"]) >= 0.9 * len(names["predictions"])
