@@ -14,8 +14,9 @@ from typer.core import TyperGroup
 import export
 import hw_sim
 import nmcil
-from export.display import costs, results
+from export.display import costs, fitting, results
 from export.display.text import printable
+from nmcil.errors import UnreachableBudget
 
 
 class Commands(TyperGroup):
@@ -29,6 +30,9 @@ class Commands(TyperGroup):
             raise typer.Exit(130) from None
         except BrokenPipeError:
             raise  # as under `| head`, which typer ends quietly
+        except UnreachableBudget as error:
+            tell(str(error))
+            raise typer.Exit(1) from None
         except (nmcil.InputError, hw_sim.InputError) as error:
             tell(f"Error: {error}")
         except OSError as error:
@@ -54,6 +58,7 @@ NEWEST = "By default the newest run under ./runs."
 SOURCES = "a data set's name, a folder or an .npz file"
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of tables.")]
+Run = Annotated[Text, Argument(metavar="RUN", help=NEWEST)]
 Out = Annotated[Text, Option(metavar="RUN", help="The run folder. By default a new one under ./runs.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run if it exists.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")]
@@ -66,6 +71,8 @@ Input = Annotated[
     Text, Option(metavar="X.npy", help="An array [samples, steps, ...], fed to the graph as it is.")
 ]
 Dt = Annotated[float | None, Option(metavar="S", help="The time step of another framework's NIR file.")]
+Energy = Annotated[Text, Option(metavar="E", help="The budget for one sample, as in 50uJ.")]
+Cores = Annotated[Number, Option(metavar="N", help="The budget in cores.")]
 BinWidth = Annotated[Text, Option(metavar="TIME", help="Bin event recordings into frames of, say, 1ms.")]
 
 
@@ -75,7 +82,7 @@ def demo(
     resume: Resume = False,
     as_json: Json = False,
 ) -> None:
-    """Train, export, verify and profile on the embedded digits."""
+    """Train, export, verify, profile and report on the embedded digits."""
     finish(export.demo(out, resume=resume), results.show_demo, as_json)
 
 
@@ -108,8 +115,8 @@ def train(
     seeds: Annotated[Number, Option(metavar="N", help="Train with N seeds, and summarise them.")] = None,
     bin_width: BinWidth = None,
     target: Annotated[Text, Option(metavar="T", help="The chip that the budget is for.")] = None,
-    energy: Annotated[Text, Option(metavar="E", help="The budget for one sample, as in 50uJ.")] = None,
-    cores: Annotated[Number, Option(metavar="N", help="The budget in cores.")] = None,
+    energy: Energy = None,
+    cores: Cores = None,
     as_json: Json = False,
 ) -> None:
     """Learn a data set task by task. By default, ALADE-SNN on the digits."""
@@ -126,7 +133,7 @@ def train(
 @app.command()
 def learn(
     data: Annotated[str, Option(metavar="SRC", help=f"The new classes: {SOURCES}.")],
-    run: Annotated[Text, Argument(metavar="RUN", help=NEWEST)] = None,
+    run: Run = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -158,7 +165,7 @@ def predict(
 
 @app.command("export")
 def export_run(
-    run: Annotated[Text, Argument(metavar="RUN", help=NEWEST)] = None,
+    run: Run = None,
     format: Annotated[
         Text, Option(metavar="nir|onnx", help="By default the suffix of --out, or nir.")
     ] = None,
@@ -221,6 +228,35 @@ def profile(
         bin_width=bin_width,
     )
     finish(result, costs.show_profile, as_json)
+
+
+@app.command()
+def fit(
+    target: Annotated[str, Option(metavar="T", help="One of `nmcil targets`, or a .toml file.")],
+    out: Annotated[str, Option(metavar="RUN2", help="The new run's folder.")],
+    run: Run = None,
+    energy: Energy = None,
+    cores: Cores = None,
+    max_drop: Annotated[float | None, Option(metavar="POINTS", help="The accuracy that may be lost.")] = None,
+    effort: Annotated[float | None, Option(metavar="X", help="Train X times as long after each cut.")] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Compress a run's last network to a budget, as a new run."""
+    budget: dict[str, Any] = {"energy": energy, "cores": cores, "max_drop": max_drop}
+    result = export.fit(named(run), target=target, out=out, effort=effort, device=device, **budget)
+    finish(result, fitting.show_fit, as_json)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str] | None, Argument(metavar="RUN...", help=NEWEST)] = None,
+    out: Annotated[Text, Option(metavar="FILE.html", help="By default in the first run's folder.")] = None,
+    target: Annotated[Text, Option(metavar="T", help="The chip of the plots. By default loihi.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write one offline HTML page about one run or several."""
+    finish(export.report(*runs or [named(None)], out=out, target=target), results.show_report, as_json)
 
 
 @app.command()

@@ -1,15 +1,12 @@
-import re
-from pathlib import Path
+from support.snippets import python_blocks
 
 import export
-
-TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial.md"
 
 
 def test_the_tutorial_ends_with_a_verified_export(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
+    for block in python_blocks("docs/tutorial.md"):
         exec(block, names)
     assert [consumer["status"] for consumer in names["verification"]["consumers"].values()] == ["passed"] * 4
     assert sorted(names["run"].class_names()) == sorted(names["names"])

@@ -137,6 +137,12 @@ def show_demo(result: Result) -> None:
         show_verify(verification)
     say()
     show_profile(result["profile"])
+    say()
+    show_report(result["report"])
+
+
+def show_report(result: Result) -> None:
+    say_whole(f"Report: {result['path']}")
 
 
 def _consumer_row(name: str, consumer: Result) -> list[str | Text]:

@@ -21,7 +21,6 @@ RASTER_NEURONS = 40  # shown of each layer
 STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=matplotlib.color_sequences["tab10"]),
     "font.size": 9,
     "legend.frameon": False,
     "svg.fonttype": "none",  # the browser draws the text, in any script

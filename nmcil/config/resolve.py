@@ -100,9 +100,12 @@ def _chain(source: str, folder: Path, seen: tuple[Path, ...]) -> list[dict[str, 
     if path.resolve() in seen:
         raise InputError(f"{path} extends itself. Remove one `extends`.")
     table = _read(path)
-    for key in ("data", "target"):  # a path in a file starts from that file's folder
-        if isinstance(table.get(key), str) and (beside := path.parent / table[key]).exists():
-            table[key] = str(beside)
+    if not table:
+        raise InputError(f"{path} holds no settings. Add some, or leave the file out.")
+    for key, is_there in {"data": Path.exists, "target": Path.is_file}.items():
+        # A path in a file starts from that file's folder.
+        if isinstance(name := table.get(key), str) and name.strip() and is_there(path.parent / name):
+            table[key] = str(path.parent / name)
     parent = table.pop("extends", None)
     return [*([] if parent is None else _chain(str(parent), path.parent, (*seen, path.resolve()))), table]
 
@@ -129,7 +132,7 @@ def _read(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = "Text needs straight quotes, and a Windows path single ones: data = 'C:\\photos'."
+        hint = "Look there for curly quotes, a no-break space, or a Windows path in double quotes."
         raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 

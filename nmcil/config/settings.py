@@ -50,7 +50,7 @@ class Settings(DataOptions):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     # The data and its tasks
-    data: str = "digits"
+    data: Annotated[str, Field(min_length=1)] = "digits"
     tasks: Annotated[Count, Field(le=1000)] | None = None
     first_task_classes: Count | None = None
     class_order: str | tuple[int | str, ...] | None = None

@@ -173,6 +173,7 @@ class FusedLif(torch.autograd.Function):
     """
 
     @staticmethod
+    @np.errstate(all="ignore")  # a diverging run gets one clear message, from its loss
     def forward(
         ctx: Any,
         x: Tensor,
@@ -195,6 +196,7 @@ class FusedLif(torch.autograd.Function):
         return spikes
 
     @staticmethod
+    @np.errstate(all="ignore")
     def backward(ctx: Any, spike_grad: Tensor) -> tuple[Tensor | None, ...]:
         x, shortcut = ctx.saved_tensors
         channels, parts = x.shape[-1], thread_count()

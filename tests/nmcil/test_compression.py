@@ -39,7 +39,7 @@ def test_a_channels_gradient_predicts_what_turning_it_up_does():
     network, samples = settled_network("convnet", Neuron("relu"))
     before = network(samples).square().sum()
     before.backward()
-    predicted = channel_gradients(network)[1][2][3]
+    predicted = channel_gradients(network)[1][2][3].item()
     norm = channel_groups(network.extractors[1])[2].producers[0].norm
     norm.weight.data[3] *= 1.01
     norm.bias.data[3] *= 1.01

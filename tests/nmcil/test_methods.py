@@ -18,7 +18,7 @@ from nmcil.training.inputs import Inputs
 from nmcil.training.processes import Processes
 from nmcil.training.session import Session
 
-MLP = {"backbone": "mlp", "width": 32, "epochs": 8, "learning_rate": 0.01}
+MLP = {"backbone": "mlp", "width": 32, "epochs": 8, "learning_rate": 0.03}
 FAST_TEACHERS = {"backward_momentum": 0.5, "forward_momentum": 0.9}
 
 

@@ -124,7 +124,7 @@ def test_changed_line_endings_do_no_harm(folder):
 
 def test_a_newer_format_is_named(folder):
     (folder / "run.json").write_text('{"format_version": 99}')
-    with pytest.raises(nmcil.InputError, match="format 99.*Upgrade"):
+    with pytest.raises(nmcil.InputError, match=r"format 99.*Upgrade"):
         nmcil.Run(folder)
 
 

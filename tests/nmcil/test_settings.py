@@ -108,6 +108,8 @@ def test_changing_the_neuron_changes_the_steps():
         ('method = "alad"', "Did you mean 'alade'"),
         ('extends = "alade-mnst"', "Did you mean 'alade-mnist'"),
         ('extends = "mine.toml"', "extends itself"),
+        ("# nothing", "no settings"),
+        ('data = ""', "data cannot be ''"),
         ("epochs = 0", "epochs cannot be 0"),
         ("epochs = true", "should be a number"),
         ("learning_rate = nan", "learning_rate"),

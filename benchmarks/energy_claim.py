@@ -1,0 +1,47 @@
+"""The ALADE-SNN paper's energy comparison, redone on a ResNet-18 of ours with the firing that it really has."""
+
+import argparse
+from pathlib import Path
+
+from measure import print_table
+
+import export
+from export.display.text import quantity
+
+# A full-width spiking ResNet-18 with T = 4. The stem's stride stands in for the max pool behind the paper's count.
+NETWORK = {"backbone": "resnet18", "width": 64, "stem_stride": 2, "time_steps": 4}
+BRIEFLY = {"classes": 10, "tasks": 1, "samples_per_class": 250, "epochs": 2, "learning_rate": 0.002}
+PAPER_MAC_J, PAPER_OPERATION_J = 12.5e-12, 77e-15
+
+
+def main(out):
+    run = export.train("cifar100-small", out=out, resume=True, quiet=True, **NETWORK, **BRIEFLY)
+    profile = export.profile(run["run"], targets=["rolls", "loihi", "cmos45"], samples=200)
+    counts, targets = profile["per_sample"], profile["targets"]
+    twin = targets["cmos45"]["twin"]
+    fp32, int8 = twin["baselines"]
+    print(
+        f"Accuracy {run['last_accuracy']:.1f}%; {counts['spikes'] / counts['neuron_updates']:.1%} of neurons fire a step; "
+        f"{quantity(counts['synaptic_ops'])} synaptic operations, {quantity(counts['macs'])} MACs; "
+        f"the twin has {quantity(twin['macs'])} MACs; {targets['loihi']['cores']} Loihi cores.\n"
+    )
+    cases = {
+        "The paper's constants": (counts["synaptic_ops"] * PAPER_OPERATION_J, twin["macs"] * PAPER_MAC_J),
+        "45 nm with memory traffic, twin in fp32": (targets["cmos45"]["energy_j"], fp32["energy_j"]),
+        "45 nm with memory traffic, twin in int8": (targets["cmos45"]["energy_j"], int8["energy_j"]),
+        "Loihi, against the paper's price for the twin": (
+            targets["loihi"]["energy_j"],
+            twin["macs"] * PAPER_MAC_J,
+        ),
+    }
+    rows = [
+        [name, quantity(snn, "J"), quantity(ann, "J"), f"{ann / snn:.3g}"]
+        for name, (snn, ann) in cases.items()
+    ]
+    print_table(["Priced with", "Spiking", "Non-spiking", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/results/resnet18"))
+    main(parser.parse_args().out)
