@@ -21,7 +21,7 @@ def main(out):
     twin = targets["cmos45"]["twin"]
     fp32, int8 = twin["baselines"]
     print(
-        f"Accuracy {run['last_accuracy']:.1f}%; {counts['spikes'] / counts['neuron_updates']:.1%} of neurons fire a step; "
+        f"Accuracy {run['last_accuracy']:.1f}%; {counts['spikes'] / counts['neuron_updates']:.1%} firing; "
         f"{quantity(counts['synaptic_ops'])} synaptic operations, {quantity(counts['macs'])} MACs; "
         f"the twin has {quantity(twin['macs'])} MACs; {targets['loihi']['cores']} Loihi cores.\n"
     )

@@ -105,6 +105,6 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--narrow-only", action="store_true", help="leave out the full-width resnet19")
     options = parser.parse_args()
-    compare("resnet8", 16, 64, 7, options.device)
+    compare("resnet8", 16, 64, 15, options.device)
     if not options.narrow_only:
         compare("resnet19", 64, 8, 3, options.device)

@@ -14,45 +14,63 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional
 
-from nmcil.kernels.rows import LANES, gather_rows, list_eight, scatter_rows
-from nmcil.kernels.threads import thread_count
+from nmcil.kernels.rows import (
+    HELD_LANES,
+    LANES,
+    gather_one,
+    gather_three,
+    list_eight,
+    scatter_one,
+    scatter_three,
+)
+from nmcil.kernels.runtime import thread_count
 
 SET_BITS = np.array([sorted(range(8), key=lambda bit: not mask >> bit & 1) for mask in range(256)], np.uint32)
 
 
-@njit(cache=True)
-def _list_spikes(image: ndarray, channels: int, events: ndarray, bounds: ndarray) -> None:
-    """The positions of pixel p's spikes in the flat image go to events[bounds[p] : bounds[p + 1]]."""
-    count, bounds[0] = 0, 0
-    for pixel in range(len(bounds) - 1):
-        at, end = pixel * channels, (pixel + 1) * channels
-        while at + 8 <= end:
-            count = list_eight(image, at, SET_BITS, events, count)
-            at += 8
-        for position in range(at, end):
-            # Writing always and advancing sometimes avoids a branch that no predictor can learn.
-            events[np.uint64(count)] = position
-            count += image[np.uint64(position)] != 0
-        bounds[pixel + 1] = count
+@njit(cache=True, parallel=True)
+def _list_spikes(images: ndarray, events: ndarray, bounds: ndarray) -> None:
+    """Positions in the flat image i of pixel p's spikes go to events[i, bounds[i, p] : bounds[i, p + 1]]."""
+    pixels = bounds.shape[1] - 1
+    channels = images.shape[1] // pixels
+    for index in prange(len(images)):
+        image, listed, ends = images[index], events[index], bounds[index]
+        count, ends[0] = 0, 0
+        for pixel in range(pixels):
+            at, end = pixel * channels, (pixel + 1) * channels
+            while at + 8 <= end:
+                count = list_eight(image, at, SET_BITS, listed, count)
+                at += 8
+            while at < end:
+                # Writing always and advancing sometimes avoids a branch that no predictor can learn.
+                listed[np.uint64(count)] = at
+                count += image[np.uint64(at)] != 0
+                at += 1
+            ends[np.uint64(pixel + 1)] = count
 
 
 @njit(cache=True, parallel=True)
-def _walk(spikes: ndarray, tables: ndarray, maps: ndarray, stride: int, forward: bool, parts: int) -> None:
+def _walk(
+    events: ndarray,
+    bounds: ndarray,
+    geometry: ndarray,
+    tables: ndarray,
+    maps: ndarray,
+    forward: bool,
+    parts: int,
+) -> None:
     """Forward, fills `maps` from the weights in tables[0]; backward, adds `maps` into each part's table.
 
-    spikes [images, H, W, in] as int32 bits, maps [images, H', W', out], tables [parts, tiles, k, k * in, lanes].
+    geometry is (H, W, in, stride), maps [images, H', W', out], tables [parts, tiles, k, k * in, lanes].
     """
-    images, height, width, channels = spikes.shape
-    _, rows, columns, outputs = maps.shape
+    height, width, channels, stride = geometry[0], geometry[1], geometry[2], geometry[3]
+    images, rows, columns, outputs = maps.shape
     _, tiles, kernel, span, lanes = tables.shape
     pad = kernel // 2
     for part in prange(parts):
-        events = np.empty(height * width * channels + 8, np.uint32)
-        bounds = np.empty(height * width + 1, np.int64)
         table = tables[0] if forward else tables[part]
         for image in range(images * part // parts, images * (part + 1) // parts):
-            _list_spikes(spikes[image].reshape(-1), channels, events, bounds)
-            out = maps[image].reshape(-1)
+            listed, ends, out = events[image], bounds[image], maps[image].reshape(-1)
             if forward:
                 for i in range(len(out)):
                     out[i] = 0
@@ -60,18 +78,26 @@ def _walk(spikes: ndarray, tables: ndarray, maps: ndarray, stride: int, forward:
                 for tap in range(kernel):
                     for row in range(rows):
                         y = row * stride + tap - pad
-                        if not 0 <= y < height:
+                        # A narrow layer's stretches are short, so one pass serves all three rows of the kernel.
+                        together = (
+                            stride == 1 and kernel == 3 and 3 * lanes <= HELD_LANES and 0 < y < height - 1
+                        )
+                        if not 0 <= y < height or (together and tap > 0):
                             continue
                         for column in range(columns):
                             x = column * stride - pad
-                            start = bounds[np.uint64(y * width + max(x, 0))]
-                            stop = bounds[np.uint64(y * width + min(x + kernel, width))]
-                            at = (row * columns + column) * outputs + tile * lanes
-                            origin = (tile * kernel + tap) * span - (y * width + x) * channels
-                            if forward:
-                                gather_rows(out, at, table, origin, events, start, stop, lanes)
+                            start = ends[np.uint64(y * width + max(x, 0))]
+                            stop = ends[np.uint64(y * width + min(x + kernel, width))]
+                            at = (row * columns + column) * outputs + tile * lanes, -columns * outputs
+                            origin = (tile * kernel + tap) * span - (y * width + x) * channels, span
+                            if forward and together:
+                                gather_three(out, at, table, origin, listed, start, stop, lanes)
+                            elif forward:
+                                gather_one(out, at, table, origin, listed, start, stop, lanes)
+                            elif together:
+                                scatter_three(out, at, table, origin, listed, start, stop, lanes)
                             else:
-                                scatter_rows(out, at, table, origin, events, start, stop, lanes)
+                                scatter_one(out, at, table, origin, listed, start, stop, lanes)
 
 
 def _tiling(outputs: int) -> tuple[int, int]:
@@ -80,8 +106,12 @@ def _tiling(outputs: int) -> tuple[int, int]:
     return padded, next(lanes for lanes in LANES if padded % lanes == 0)
 
 
-def _bits(spikes: Tensor) -> ndarray:
-    return spikes.detach().contiguous().numpy().view(np.int32)
+def _listed(spikes: Tensor) -> tuple[Tensor, Tensor]:
+    images, height, width, channels = spikes.shape
+    events = torch.empty(images, height * width * channels + 8, dtype=torch.int32)
+    bounds = torch.empty(images, height * width + 1, dtype=torch.int32)
+    _list_spikes(spikes.detach().reshape(images, -1).numpy().view(np.int32), events.numpy(), bounds.numpy())
+    return events, bounds
 
 
 class SpikeConv(torch.autograd.Function):
@@ -89,35 +119,44 @@ class SpikeConv(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, spikes: Tensor, weight: Tensor, stride: int) -> Tensor:
-        ctx.save_for_backward(spikes, weight)
-        ctx.stride = stride
+        parts, (images, height, width, _) = thread_count(), spikes.shape
+        events, bounds = _listed(spikes.contiguous())
+        ctx.save_for_backward(events, bounds, weight)
+        ctx.geometry = np.array([*spikes.shape[1:], stride])
         ctx.dense_type = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
         outputs, channels, kernel, _ = weight.shape
         padded, lanes = _tiling(outputs)
         table = functional.pad(weight.detach().permute(2, 3, 1, 0), (0, padded - outputs))
         table = table.reshape(1, kernel, kernel * channels, -1, lanes).permute(0, 3, 1, 2, 4).contiguous()
-        images, height, width, _ = spikes.shape
         maps = spikes.new_empty(images, -(-height // stride), -(-width // stride), padded)
-        _walk(_bits(spikes), table.numpy(), maps.numpy(), stride, True, thread_count())
+        _walk(events.numpy(), bounds.numpy(), ctx.geometry, table.numpy(), maps.numpy(), True, parts)
         return maps[..., :outputs].contiguous()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
-        spikes, weight = ctx.saved_tensors
+        events, bounds, weight = ctx.saved_tensors
         outputs, channels, kernel, _ = weight.shape
         (padded, lanes), parts = _tiling(outputs), thread_count()
         maps = (functional.pad(grad, (0, padded - outputs)) if padded > outputs else grad).contiguous()
         tables = grad.new_zeros(parts, padded // lanes, kernel, kernel * channels, lanes)
-        _walk(_bits(spikes), tables.numpy(), maps.numpy(), ctx.stride, False, parts)
+        _walk(events.numpy(), bounds.numpy(), ctx.geometry, tables.numpy(), maps.numpy(), False, parts)
         weight_grad = tables.sum(0).permute(0, 3, 1, 2).reshape(padded, kernel, kernel, channels)
         spike_grad = None
         if ctx.needs_input_grad[0]:
-            spike_grad = _input_grad(grad.to(ctx.dense_type), weight.to(ctx.dense_type), spikes, ctx.stride)
+            spike_grad = _input_grad(
+                grad.to(ctx.dense_type), weight.to(ctx.dense_type), ctx.geometry.tolist()
+            )
         return spike_grad, weight_grad[:outputs].permute(0, 3, 1, 2), None
 
 
-def _input_grad(grad: Tensor, weight: Tensor, spikes: Tensor, stride: int) -> Tensor:
-    pad = weight.shape[-1] // 2
-    spare = [(size - 1) % stride for size in spikes.shape[1:3]]
-    result = functional.conv_transpose2d(grad.permute(0, 3, 1, 2), weight, None, stride, pad, spare)
+def _input_grad(grad: Tensor, weight: Tensor, geometry: list[int]) -> Tensor:
+    height, width, channels, stride = geometry
+    if weight.shape[-1] == 1:  # a product and a spread beat the general routine
+        spread = grad.new_zeros(len(grad), height, width, channels)
+        spread[:, ::stride, ::stride] = grad @ weight[:, :, 0, 0]
+        return spread.float()
+    spare = [(side - 1) % stride for side in (height, width)]
+    result = functional.conv_transpose2d(
+        grad.permute(0, 3, 1, 2), weight, None, stride, weight.shape[-1] // 2, spare
+    )
     return result.permute(0, 2, 3, 1).float()

@@ -1,6 +1,6 @@
 """Batch norm, the shortcut's sum and the LIF neuron over all time steps, in one pass each way.
 
-Arrays are [steps, values], channels last. They are walked in tiles that stay in the first-level cache, with
+Arrays are [steps, values], channels last. They are walked in tiles that stay in the cache, with
 per-channel factors repeated to a tile's length so that every inner loop vectorises. Membranes are never
 stored: the backward pass recomputes them, which is cheaper than a trip to memory.
 """
@@ -13,9 +13,9 @@ from numba import njit, prange
 from numpy import ndarray
 from torch import Tensor
 
-from nmcil.kernels.threads import thread_count
+from nmcil.kernels.runtime import thread_count
 
-TILE = 512
+TILE = 2048
 ZERO, ONE = np.float32(0), np.float32(1)
 
 
@@ -48,14 +48,15 @@ def _integrate(
     stop = start + len(scale)
     for step in range(len(out) - 1):
         values, before, after = x[step % len(x), start:stop], out[step], out[step + 1]
-        for i in range(len(values)):
-            after[i] = values[i] * scale[i] + shift[i]
         if len(shortcut):
             bypass = shortcut[step, start:stop]
             for i in range(len(values)):
-                after[i] += bypass[i]
-        for i in range(len(values)):
-            after[i] += decay * before[i] if before[i] < threshold else ZERO
+                kept = decay * before[i] if before[i] < threshold else ZERO
+                after[i] = values[i] * scale[i] + shift[i] + bypass[i] + kept
+        else:
+            for i in range(len(values)):
+                kept = decay * before[i] if before[i] < threshold else ZERO
+                after[i] = values[i] * scale[i] + shift[i] + kept
 
 
 @njit(cache=True, parallel=True)

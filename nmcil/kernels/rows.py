@@ -4,7 +4,6 @@ numba's own loops keep that row in memory and check for overlap at every event, 
 additions themselves. A row has 8, 16, 32 or 64 float32 lanes; LLVM fits those to the processor's vectors.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -14,49 +13,54 @@ from numba.extending import intrinsic as numba_intrinsic
 
 intrinsic: Any = numba_intrinsic  # its stub does not know that callers leave the first argument out
 LANES = (64, 32, 16, 8)
+HELD_LANES = 96  # what AVX2's sixteen registers hold, with room to spare
 
 
-def _row_loop(gather: bool) -> Callable[..., None]:
+def _row_adder(gather: bool, taps: int) -> Any:
+    """add(maps, (at, map_gap), table, (first_row, table_gap), events, start, stop, lanes).
+
+    For each tap t, it pairs maps.flat[at + t * map_gap :][:lanes] with the table's rows
+    first_row + t * table_gap + events[start:stop]. Gathering adds those rows to it; scattering adds it to them.
+    """
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        single, at, table, first_row, events, start, stop, lanes = arguments
-        single, table, events = (
-            context.make_array(signature.args[position])(context, builder, array).data
-            for position, array in ((0, single), (2, table), (4, events))
+        maps, table, events = (
+            context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 2, 4)
         )
-        index = at.type
-        for width in LANES:
+        start, stop, lanes = arguments[5:]
+        index = start.type
+
+        def by_tap(pair: Any) -> list[Any]:
+            first, gap = cgutils.unpack_tuple(builder, pair)
+            return [builder.add(first, builder.mul(gap, index(tap))) for tap in range(taps)]
+
+        for width in (width for width in LANES if width * taps <= HELD_LANES):
             with builder.if_then(builder.icmp_signed("==", lanes, index(width))):
-                vector = ir.VectorType(ir.FloatType(), width)
-                home = builder.bitcast(builder.gep(single, [at]), vector.as_pointer())
-                rows = builder.gep(builder.bitcast(table, vector.as_pointer()), [first_row])
-                held = cgutils.alloca_once_value(builder, builder.load(home, align=4))
+                vector = ir.VectorType(ir.FloatType(), width).as_pointer()
+                homes = [builder.bitcast(builder.gep(maps, [at]), vector) for at in by_tap(arguments[1])]
+                rows = [builder.gep(builder.bitcast(table, vector), [row]) for row in by_tap(arguments[3])]
+                held = [cgutils.alloca_once_value(builder, builder.load(home, align=4)) for home in homes]
                 with cgutils.for_range_slice(builder, start, stop, index(1)) as (position, _):
                     event = builder.zext(builder.load(builder.gep(events, [position])), index)
-                    row = builder.gep(rows, [event])
-                    total = builder.fadd(builder.load(held), builder.load(row, align=4))
-                    builder.store(total, held if gather else row, align=4)
-                if gather:
-                    builder.store(builder.load(held), home, align=4)
+                    for first, register in zip(rows, held, strict=True):
+                        row = builder.gep(first, [event])
+                        total = builder.fadd(builder.load(register), builder.load(row, align=4))
+                        builder.store(total, register if gather else row, align=4)
+                for home, register in zip(homes, held, strict=True) if gather else ():
+                    builder.store(builder.load(register), home, align=4)
 
-    return generate
+    @intrinsic
+    def add(
+        _: Any, maps: Any, at: Any, table: Any, row: Any, events: Any, start: Any, stop: Any, lanes: Any
+    ) -> Any:
+        index, pair = types.intp, types.UniTuple(types.intp, 2)
+        return types.void(maps, pair, table, pair, events, index, index, index), generate
+
+    return add
 
 
-@intrinsic
-def gather_rows(
-    _: Any, single: Any, at: Any, table: Any, first_row: Any, events: Any, start: Any, stop: Any, lanes: Any
-) -> Any:
-    """single.flat[at : at + lanes] += the table's rows first_row + events[start:stop]."""
-    index = types.intp
-    return types.void(single, index, table, index, events, index, index, index), _row_loop(gather=True)
-
-
-@intrinsic
-def scatter_rows(
-    _: Any, single: Any, at: Any, table: Any, first_row: Any, events: Any, start: Any, stop: Any, lanes: Any
-) -> Any:
-    """Each of the table's rows first_row + events[start:stop] += single.flat[at : at + lanes]."""
-    index = types.intp
-    return types.void(single, index, table, index, events, index, index, index), _row_loop(gather=False)
+gather_one, gather_three = _row_adder(True, 1), _row_adder(True, 3)
+scatter_one, scatter_three = _row_adder(False, 1), _row_adder(False, 3)
 
 
 @intrinsic
