@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test benchmark
 
 demo: .venv/installed
 	$(BIN)/nmcil demo
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+benchmark: .venv/installed-dev
+	for name in step run simulator sanafe_peer mapping scaling; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -90,7 +90,11 @@ def alternatives(out, plot):
     )
     Search.levers = every_lever
     curves = {
-        name: [(point["energy_j"], point["validation_accuracy"]) for point in result["curve"]]
+        name: [
+            (point["energy_j"], point["validation_accuracy"])
+            for point in result["curve"]
+            if point["within_drop"]
+        ]
         for name, result in results.items()
     }
     for name, variants in ALTERNATIVES.items():

@@ -103,7 +103,7 @@ def train_plainly(settings):
         head = stage_1(extractors, extractor, head, x, y, task, inputs, settings)
         extractors.append(extractor.eval())
         if task.known:
-            subset = balanced_subset(y)
+            subset = balanced_subset(y, task.known)
             head = stage_2(rates(extractors, inputs.augmented(x[subset])), y[subset], task, settings)
         quota, first_new = settings.memory // task.classes, len(y) - len(task.train)
         kept = choose_exemplars(

@@ -67,7 +67,10 @@ def fit(
         "obstacle": outcome.obstacle,
         "used_newest_data": had_data,
         "validation_samples": run.metrics["tasks"][-1]["validation_samples"],
-        "curve": [point.to_json() | {"chosen": point is chosen} for point in outcome.curve],
+        "curve": [
+            point.to_json() | {"within_drop": point.within(max_drop), "chosen": point is chosen}
+            for point in outcome.curve
+        ],
         "before": first.to_json() | {"accuracy": run.metrics["last_accuracy"]},
         "after": None,
         "plot": None,

@@ -21,7 +21,9 @@ def save_curve(result: dict[str, Any], path: Path) -> Path:
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes = figure.subplots()
     errors = [1.96 * point["drop_error"] for point in curve]
-    axes.errorbar(costs, accuracies, errors, marker="o", capsize=3, label="With the drop's 95% interval")
+    axes.errorbar(costs, accuracies, errors, fmt="o", capsize=3, label="With the drop's 95% interval")
+    kept = [index for index, point in enumerate(curve) if point["within_drop"]]
+    axes.plot([costs[index] for index in kept], [accuracies[index] for index in kept], color="C0")
     for cost, accuracy, point in zip(costs, accuracies, curve, strict=True):
         place = {"xytext": (4, -6), "textcoords": "offset points", "rotation": -60, "va": "top"}
         axes.annotate(point["change"], (cost, accuracy), fontsize=7, color="dimgrey", **place)  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ def show_fit(result: dict[str, Any]) -> None:
     )
     rows = [
         [
-            point["change"] + " *" * point["chosen"],
+            point["change"] + " *" * point["chosen"] + ", undone" * (not point["within_drop"]),
             quantity(point["energy_j"], "J"),
             str(point["cores"] or MISSING),
             quantity(point["weights"]),

@@ -17,6 +17,11 @@ class Cost:
     cores: int | None
     limit: str = ""  # what most of it is spent on, in words
 
+    def __str__(self) -> str:
+        energy = f"{self.energy * 1e6:.4g} uJ" if self.energy else ""
+        cores = f"{self.cores} core{'s' * (self.cores > 1)}" if self.cores else ""
+        return " and ".join(filter(None, [energy, cores]))
+
 
 Price = Callable[[Network, np.ndarray], Cost]  # on raw samples
 

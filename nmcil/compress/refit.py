@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from nmcil.compress.budget import Budget, Price
-from nmcil.compress.search import Outcome, Search
+from nmcil.compress.outcome import Outcome
+from nmcil.compress.search import Search
 from nmcil.config.resolve import validate
 from nmcil.data import load_data
 from nmcil.errors import InputError

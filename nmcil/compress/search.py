@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +12,7 @@ from torch.nn import functional
 from nmcil.compress.budget import Budget, Cost, Price
 from nmcil.compress.channels import channel_groups, keep_channels
 from nmcil.compress.levers import LEVERS, Lever
+from nmcil.compress.outcome import Outcome, Point
 from nmcil.compress.tutor import Tutor
 from nmcil.errors import InputError
 from nmcil.methods.learner import Knowledge
@@ -24,56 +23,11 @@ from nmcil.training.session import Session
 
 KEEP = 0.5  # the share of the cost that a round aims to keep
 MAX_ROUNDS = 24
-PATIENCE = 2  # rounds past the allowed drop before the search gives up
+PATIENCE = 3  # cuts past the allowed drop before the search gives up
+HARMLESS = 0.4  # a rise of the tutor's loss that a full recovery usually undoes
 PRICED_SAMPLES, QUICKLY_PRICED_SAMPLES = 256, 16
 RECOVERY_OPERATIONS = 4e9  # dense MACs a sample times steps of training: a smaller network gets more steps
-
-
-@dataclass(frozen=True)
-class Point:
-    """A finished network. `drop` is in points of validation accuracy, with its paired standard error."""
-
-    network: Network
-    change: str
-    cost: Cost
-    accuracy: float
-    drop: float
-    drop_error: float
-
-    def within(self, max_drop: float | None) -> bool:
-        """One standard error is held back, since choosing the cheapest point that passes favours lucky ones."""
-        return max_drop is None or self.drop + self.drop_error <= max_drop
-
-    def to_json(self) -> dict[str, Any]:
-        extractors = self.network.extractors
-        return {
-            "change": self.change,
-            "energy_j": self.cost.energy,
-            "cores": self.cost.cores,
-            "validation_accuracy": self.accuracy,
-            "drop": self.drop,
-            "drop_error": self.drop_error,
-            "extractors": len(extractors),
-            "time_steps": self.network.time_steps,
-            "weights": self.network.weight_count(),
-        }
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The curve, and the point that meets the budget; or else why none does."""
-
-    curve: list[Point]
-    chosen: Point | None
-    obstacle: str | None = None
-
-    def applied_to(self, knowledge: Knowledge) -> Knowledge:
-        assert self.chosen is not None
-        notes = knowledge.notes | {"compression": [point.to_json() for point in self.curve]}
-        if self.chosen.network is knowledge.network:
-            return knowledge
-        state = {name: tensor for name, tensor in knowledge.state.items() if not name.startswith("model.")}
-        return Knowledge(self.chosen.network, state, notes)
+FEWEST_STEPS, MOST_STEPS = 60, 600
 
 
 class Search:
@@ -116,65 +70,81 @@ class Search:
         if met(curve[0]):
             return Outcome(curve, curve[0])
         if budget.caps_cost and budget.load(floor := self._floor()) > 1:
-            return Outcome(
-                curve, None, f"Even one channel a layer would need {describe(floor)}. {floor.limit}"
-            )
+            return Outcome(curve, None, f"Even one channel a layer would need {floor}. {floor.limit}")
         for point in self._descend(curve[0]):
             curve.append(point)
-            if met(point) or not any(earlier.within(budget.max_drop) for earlier in curve[-PATIENCE:]):
+            if met(point) and point.within(budget.max_drop):
                 break
         passing = [point for point in curve if point.within(budget.max_drop)]
         best = min(passing, key=lambda point: budget.load(point.cost))
         if met(best) or not budget.caps_cost:
             return Outcome(curve, best)
         cause = (
-            f"Anything cheaper loses more than {budget.max_drop:g} points"
-            if best is not curve[-1] and budget.max_drop is not None
-            else "No cut makes it cheaper"
+            "No cut makes it cheaper" if best is curve[-1] else "Every further cut loses more than is allowed"
         )
-        return Outcome(
-            curve, None, f"The closest network needs {describe(best.cost)}. {cause}. {best.cost.limit}"
-        )
+        return Outcome(curve, None, f"The closest network needs {best.cost}. {cause}. {best.cost.limit}")
 
-    def _descend(self, point: Point) -> Iterator[Point]:
+    def _descend(self, start: Point) -> Iterator[Point]:
+        """Cuts, recovers and aligns. A cut that loses too much is undone, and its lever is not pulled again."""
         self.session.seed("compression")
         x, y = (torch.cat(parts) for parts in zip(*self.material, strict=True))
-        tutor = Tutor(self.original, x, y, self.known, self.session)
+        tutor, levers, failures = Tutor(self.original, x, y, self.known, self.session), dict(self.levers), 0
         for _ in range(MAX_ROUNDS):
-            needed = 1 / self.budget.load(point.cost) if self.budget.caps_cost else 0
-            if not (cut := self._best_cut(point.network, max(KEEP, 0.95 * needed), tutor)):
+            needed = 1 / self.budget.load(start.cost) if self.budget.caps_cost else 0
+            cut = self._best_cut(start.network, levers, max(KEEP, 0.95 * needed), tutor)
+            if cut is None:
                 return
             change, network = cut
             tutor.teach(network, self._recovery_steps(network), self.budget.bits)
-            network = min(network, tutor.aligned(network), key=self._validation_loss)
-            point = self._point(network, change)
-            self.session.say(f"{change}: {describe(point.cost)}, {point.accuracy:.1f}% on validation samples")
+            point = self._point(min(network, tutor.aligned(network), key=self._validation_loss), change)
+            self.session.say(f"{change}: {point.cost}, {point.accuracy:.1f}% on validation samples")
             yield point
+            if point.within(self.budget.max_drop):
+                start = point
+            elif (failures := failures + 1) == PATIENCE:
+                return
+            else:
+                del levers[change]
 
-    def _best_cut(self, network: Network, keep: float, tutor: Tutor) -> tuple[str, Network] | None:
-        """Tries each lever with a brief recovery, and takes the one that loses least for what it saves."""
+    def _best_cut(
+        self, network: Network, levers: dict[str, Lever], keep: float, tutor: Tutor
+    ) -> tuple[str, Network] | None:
+        """Tries each lever with a brief recovery, and takes the one that loses least for what it saves.
+
+        Trials of a large network are slow, and the first levers shrink it most. So there, the first harmless
+        cut is taken at once.
+        """
+        network = deepcopy(network)
+        tutor.settle(network, keep_function=True)
         load, loss, trials = self._quick_load(network), tutor.probe_loss(network), []
-        for change, lever in self.levers.items():
+        large = self._operations(network) * FEWEST_STEPS > RECOVERY_OPERATIONS
+        for change, lever in levers.items():
             if (trial := lever(deepcopy(network), keep, tutor, self._quick_load)) is None:
                 continue
             tutor.settle(trial)
             if self._quick_load(trial) > 0.99 * load:
                 continue
             tutor.teach(trial, max(2, self._recovery_steps(trial) // 8))
-            if (saved := min(math.log(load / self._quick_load(trial)), -math.log(keep))) > 0.01:
-                # The constant prefers the larger saving where no cut hurts.
-                trials.append(((max(tutor.probe_loss(trial) - loss, 0) + 0.1 * loss) / saved, change, trial))
+            saved = min(math.log(load / self._quick_load(trial)), -math.log(keep))
+            lost = max(tutor.probe_loss(trial) - loss, 0)
+            if saved > 0.01 and large and lost < HARMLESS:
+                return change, trial
+            if saved > 0.01:  # the second term prefers the larger saving where no cut hurts
+                trials.append(((lost + 0.1 * loss) / saved, change, trial))
         return min(trials, key=lambda trial: trial[0])[1:] if trials else None
 
     def _recovery_steps(self, network: Network) -> int:
+        steps = min(max(RECOVERY_OPERATIONS / self._operations(network), FEWEST_STEPS), MOST_STEPS)
+        return math.ceil(self.session.settings.fit_effort * steps)
+
+    def _operations(self, network: Network) -> int:
+        """Dense MACs a sample: a measure of training time that is the same on every machine."""
         sample, operations = self.session.inputs.plain(self.material[0][0][:1]), 0
         for extractor in network.eval().extractors:
             layers = [layer for unit in extractor.units for layer in (unit.first, unit.second) if layer]
             for layer, spikes in zip(layers, extractor.activity(sample), strict=True):
                 operations += spikes.numel() * layer.weight[0].numel()
-        return math.ceil(
-            self.session.settings.fit_effort * min(max(RECOVERY_OPERATIONS / operations, 60), 600)
-        )
+        return operations
 
     def _floor(self) -> Cost:
         """The cost of the least that the levers can leave: one extractor, one channel a layer, no spikes."""
@@ -211,11 +181,3 @@ class Search:
             lost.mean().item(),
             error,
         )
-
-
-def describe(cost: Cost) -> str:
-    parts = [
-        f"{cost.energy * 1e6:.4g} uJ" if cost.energy else "",
-        f"{cost.cores} cores" if cost.cores else "",
-    ]
-    return " and ".join(filter(None, parts)).replace(" 1 cores", " 1 core")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from copy import deepcopy
 
 import torch
 from torch import Tensor
@@ -18,7 +17,8 @@ from nmcil.training.session import Session
 BATCH = 64
 VIEWS = 8192  # augmented samples that the teacher labels, once
 PROBE = 256  # of them, those that no network trains on, to compare candidates by
-LEARNING_RATE = 0.003
+ALIGNED_VIEWS = 4096
+LEARNING_RATE = 0.002
 FIRING_PENALTY = 1.0
 
 
@@ -59,12 +59,15 @@ class Tutor:
         return self._infer(network.eval().features, indices)
 
     @torch.no_grad()
-    def settle(self, network: Network) -> None:
-        """Sets the running batch norm to that of one batch, after a cut has changed what each layer receives."""
+    def settle(self, network: Network, keep_function: bool = False) -> None:
+        """Sets the running batch norm to that of one batch, as after a cut has changed what layers receive.
+
+        A frozen extractor's statistics are those of its own task, and simply replacing them would wreck it. So
+        a network is settled with `keep_function` before it is cut or trained.
+        """
         for layer in (layer for extractor in network.extractors for layer in extractor.layers):
             if layer.norm:
-                layer.norm.num_batches_tracked.zero_()
-                layer.norm.settled = False
+                layer.norm.restart(keep_function)
         network.train()(self.view(self.lessons[:BATCH]))
         network.eval()
 
@@ -100,7 +103,8 @@ class Tutor:
 
     def aligned(self, network: Network) -> Network:
         """The network with its classifier put through ALADE-SNN's stage 2, from where it stands."""
-        views = self.lessons[balanced_subset(self.labels[self.lessons])]
+        some = self.lessons[:ALIGNED_VIEWS]
+        views = some[balanced_subset(self.labels[some], self.known)]
         features, head = (
             self.features(network, views),
             linear(network.classifier.weight, network.classifier.bias),
@@ -109,7 +113,7 @@ class Tutor:
         train_classifier(
             head, lambda _, batch: features[batch], self.labels[views], self.known, self.session.aside()
         )
-        return Network(deepcopy(network.extractors), head).eval()
+        return Network(network.extractors, head).eval()
 
     @torch.no_grad()
     def _infer(self, model: Callable[[Tensor], Tensor], indices: Tensor) -> Tensor:

@@ -82,7 +82,7 @@ class Alade(Learner):
         self, extractor: Extractor, frozen: FrozenFeatures
     ) -> tuple[nn.Linear, dict[str, Any]]:
         """Stage 2: all extractors frozen, a fresh classifier, and as many samples of each class."""
-        subset = balanced_subset(self.y)
+        subset = balanced_subset(self.y, self.task.known)
         newest = FrozenFeatures([extractor], self.x[subset], self.session)
 
         def features(epoch: int, batch: Tensor) -> Tensor:

@@ -54,7 +54,8 @@ def train_classifier(
     settings, epochs = session.settings, session.settings.stage2_epochs
     optimizer = torch.optim.SGD([head.weight], settings.stage2_learning_rate, momentum=0.9, weight_decay=5e-4)
     is_new = torch.arange(head.out_features, device=labels.device) >= known
-    aligns = settings.logit_alignment and bool(is_new.any())
+    both_kinds = 0 < known < head.out_features
+    aligns = settings.logit_alignment and both_kinds
     log = nn.Module()
     gaps = torch.zeros(epochs)
     log.register_buffer("gaps", gaps)
@@ -70,7 +71,7 @@ def train_classifier(
             functional.cross_entropy(logits + offset, labels[batch]).backward()
             optimizer.step()
             true_logits[batch] = logits.detach().gather(1, labels[batch, None])[:, 0]
-        if is_new.any():
+        if both_kinds:
             gaps[epoch.number] = true_logits[labels >= known].mean() - true_logits[labels < known].mean()
     return {
         "logit_offsets": offsets_from(gaps.tolist()) if aligns else [0.0] * epochs,

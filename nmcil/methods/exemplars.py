@@ -9,6 +9,8 @@ from torch.nn import functional
 from nmcil.config.settings import METHODS, Settings
 from nmcil.errors import InputError
 
+FEWEST_BALANCED = 50  # samples a class, where the old classes have that many
+
 
 def herd(features: Tensor, count: int) -> Tensor:
     """Indices of `count` rows, best first. Each keeps the mean of those chosen closest to the mean of all.
@@ -59,11 +61,16 @@ def choose_exemplars(
     return torch.cat(chosen)
 
 
-def balanced_subset(labels: Tensor) -> Tensor:
-    """Random indices, with every class cut to the size of the smallest."""
-    classes = members_by_class(labels)
-    smallest = min(map(len, classes))
-    return torch.cat([members[torch.randperm(len(members))[:smallest]] for members in classes])
+def balanced_subset(labels: Tensor, known: int) -> Tensor:
+    """Random indices, as many of each class. The classes before `known` are the old ones.
+
+    The paper cuts every class to the smallest. That is the size here too when classes are even, but a class of
+    a few photos is repeated instead of starving all the others.
+    """
+    counts = labels.bincount().tolist()
+    size = min(max(counts[:known] or counts), max([*counts[known:], FEWEST_BALANCED]))
+    shuffled = (members[torch.randperm(len(members))] for members in members_by_class(labels))
+    return torch.cat([members[torch.arange(size) % len(members)] for members in shuffled])
 
 
 def members_by_class(labels: Tensor) -> list[Tensor]:

@@ -5,43 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nmcil.kernels.conv import SpikeConv
-from nmcil.kernels.lif import FusedLif, moments
+from nmcil.kernels.lif import FusedLif
 from nmcil.models.neuron import Neuron
+from nmcil.models.norm import Norm
 from nmcil.models.rounding import round_to_bits
-
-
-class Norm(nn.BatchNorm1d):
-    """Batch norm over steps, batch and map together.
-
-    Its running statistics are a plain average of the first ten batches. Otherwise a task of a few batches
-    would leave them near their arbitrary start, and the network silent in eval mode.
-    """
-
-    running_mean: Tensor
-    running_var: Tensor
-    num_batches_tracked: Tensor
-    settled = False
-
-    def forward(self, x: Tensor) -> Tensor:
-        self._next_momentum()
-        return super().forward(x)
-
-    def track(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and deviation of x [..., channels], with the running statistics updated as in `forward`."""
-        momentum = self._next_momentum()
-        mean, variance = moments(x)
-        count = x.numel() // len(mean)
-        self.running_mean.lerp_(mean, momentum)
-        self.running_var.lerp_(variance * (count / max(count - 1, 1)), momentum)
-        self.num_batches_tracked += 1
-        return mean, (variance + self.eps).sqrt()
-
-    def _next_momentum(self) -> float:
-        batches = (
-            10 if self.settled else min(10, int(self.num_batches_tracked) + 1)
-        )  # reading it stalls a GPU
-        self.settled, self.momentum = batches == 10, 1 / batches
-        return self.momentum
 
 
 class Layer(nn.Module):

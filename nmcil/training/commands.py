@@ -50,8 +50,11 @@ def train(
         if existing:
             run = Run(path)
             _check_same_settings(run, resolved)
-            if run.tasks >= run._manifest["planned_tasks"]:
-                return run
+            if (
+                run.tasks >= run._manifest["planned_tasks"]
+                and run.settings.data == resolved.data != IN_MEMORY
+            ):
+                return run  # without looking for the data, which may be gone
         loaded = load_data(resolved.data if data is None else data, resolved, seed=resolved.seed)
         plan = plan_tasks(loaded, resolved)
         check_memory(resolved, len(set().union(*plan)))

@@ -78,17 +78,19 @@ class Descent:
         )
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             value = self.evaluate(loss, *arguments)
-        if not math.isfinite(value.item()):
-            raise InputError(f"The loss became {value.item()} in task {self.task}. Lower learning_rate.")
         self.optimizer.zero_grad()
         value.backward()
+        self._check(value.item())
         self.optimizer.step()
-        self._check_firing()
 
-    def _check_firing(self) -> None:
-        # A silent network may still wake, while its surrogate gradients reach the first layer.
-        alive = any(unit.first.weight.grad.any() for e in self.extractors for unit in e.units[:1])  # type: ignore[union-attr]
-        self.silent_steps = 0 if alive else self.silent_steps + 1
+    def _check(self, loss: float) -> None:
+        # A NaN membrane just never fires, so the first layer's gradient may show what the loss does not.
+        gradients = (extractor.units[0].first.weight.grad for extractor in self.extractors)
+        signal = sum(gradient.abs().sum().item() for gradient in gradients if gradient is not None)
+        if not math.isfinite(loss + signal):
+            raise InputError(f"The loss became NaN or infinite in task {self.task}. Lower learning_rate.")
+        # A silent network may still wake, as long as surrogate gradients reach its first layer.
+        self.silent_steps = 0 if signal else self.silent_steps + 1
         if self.silent_steps == SILENT_STEPS:
             raise silent_network(self.task)
 

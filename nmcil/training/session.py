@@ -110,7 +110,8 @@ class Session:
             batches = map(self.inputs.plain, raw.split(size))
         else:
             batches = map(self.inputs.augmented, raw.split(size), moves.split(size))
-        return torch.cat([model(batch) for batch in batches], dim=1)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # a GPU would round to 10 bits
+            return torch.cat([model(batch) for batch in batches], dim=1)
 
 
 def with_prefix_removed(tensors: Tensors, prefix: str) -> Tensors:

@@ -46,6 +46,18 @@ def test_a_channels_gradient_predicts_what_turning_it_up_does():
     assert (network(samples).square().sum() - before).item() == pytest.approx(0.01 * predicted, rel=0.1)
 
 
+@pytest.mark.parametrize("keep_function", [True, False])
+def test_batch_norm_can_move_to_other_data_without_changing_the_network(keep_function):
+    network, samples = settled_network("resnet8", Neuron("relu"))
+    before = network(samples)
+    for extractor in network.extractors:
+        for layer in extractor.layers:
+            layer.norm.restart(keep_function)
+    network.train()(3 + 2 * torch.randn(500, 2, 6, 6))
+    assert network.extractors[0].layers[0].norm.running_mean.abs().max() > 1
+    assert torch.allclose(network.eval()(samples), before, atol=0.02) == keep_function
+
+
 def test_rounding_has_a_power_of_two_step():
     # With 3 bits the largest integer is 3, and 0.7 / 3 is just under a step of 1/4.
     assert round_to_bits(torch.tensor([0.7, -0.3, 0.1]), 3).tolist() == [0.75, -0.25, 0]

@@ -93,7 +93,16 @@ def test_old_classes_keep_their_best_exemplars_and_small_ones_keep_all():
     labels = tensor([0, 0, 0, 1, 2, 2, 2])
     features = tensor([[0.0, 0]] * 4 + [[1, 0], [1, 1], [0, 1]])
     assert choose_exemplars(labels, 4, 2, features.__getitem__).tolist()[:4] == [0, 1, 3, 5]
-    assert labels[balanced_subset(labels)].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("counts", "size"), [([20, 20, 500], 20), ([90, 90, 60], 60), ([1, 90, 500], 90), ([90, 90, 2], 50)]
+)
+def test_the_balanced_subset_is_the_papers_unless_a_class_is_tiny(counts, size):
+    labels = torch.arange(3).repeat_interleave(tensor(counts))
+    subset = balanced_subset(labels, known=2)
+    assert labels[subset].bincount().tolist() == [size] * 3
+    assert labels[subset.unique()].bincount().tolist() == [min(count, size) for count in counts]
 
 
 def test_icarl_means_have_unit_length():

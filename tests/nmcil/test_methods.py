@@ -18,7 +18,7 @@ from nmcil.training.inputs import Inputs
 from nmcil.training.processes import Processes
 from nmcil.training.session import Session
 
-MLP = {"backbone": "mlp", "width": 32, "epochs": 8, "learning_rate": 0.03}
+MLP = {"backbone": "mlp", "width": 32, "epochs": 8, "learning_rate": 0.01}
 FAST_TEACHERS = {"backward_momentum": 0.5, "forward_momentum": 0.9}
 
 
@@ -27,7 +27,8 @@ FAST_TEACHERS = {"backward_momentum": 0.5, "forward_momentum": 0.9}
 )
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_remembers_except_finetuning_and_can_learn_later(tmp_path, method, neuron):
-    run = train_tiny(tmp_path, method=method, **MLP | FAST_TEACHERS | neuron)
+    long_enough_to_forget = {"epochs": 30} if method == "finetune" else {}
+    run = train_tiny(tmp_path, method=method, **MLP | FAST_TEACHERS | neuron | long_enough_to_forget)
     first_task, second_task = run.metrics["accuracy_matrix"][-1]
     assert second_task >= 90
     assert (first_task >= 80) == (method != "finetune"), first_task

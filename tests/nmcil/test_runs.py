@@ -53,6 +53,8 @@ def test_nothing_is_overwritten(folder):
         train_tiny(folder.parent, resume=True)
     with pytest.raises(nmcil.InputError, match="already knows '3'"):
         nmcil.learn(folder, stripes([3, 4]), quiet=True)
+    with pytest.raises(nmcil.InputError, match="other data"):
+        train_tiny(folder, stripes(count=31), resume=True)
     assert train_tiny(folder, resume=True).tasks == 2
     assert contents(folder) == before
 

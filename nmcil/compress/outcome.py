@@ -1,0 +1,55 @@
+"""What a search finds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nmcil.compress.budget import Cost
+from nmcil.methods.learner import Knowledge
+from nmcil.models.network import Network
+
+
+@dataclass(frozen=True)
+class Point:
+    """A finished network. `drop` is in points of validation accuracy, with its paired standard error."""
+
+    network: Network
+    change: str
+    cost: Cost
+    accuracy: float
+    drop: float
+    drop_error: float
+
+    def within(self, max_drop: float | None) -> bool:
+        """One standard error is held back, since choosing the cheapest point that passes favours lucky ones."""
+        return max_drop is None or self.drop + self.drop_error <= max_drop
+
+    def to_json(self) -> dict[str, Any]:
+        extractors = self.network.extractors
+        return {
+            "change": self.change,
+            "energy_j": self.cost.energy,
+            "cores": self.cost.cores,
+            "validation_accuracy": self.accuracy,
+            "drop": self.drop,
+            "drop_error": self.drop_error,
+            "extractors": len(extractors),
+            "time_steps": self.network.time_steps,
+            "weights": self.network.weight_count(),
+        }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The curve, and the point that meets the budget; or else why none does."""
+
+    curve: list[Point]
+    chosen: Point | None
+    obstacle: str | None = None
+
+    def applied_to(self, knowledge: Knowledge) -> Knowledge:
+        assert self.chosen is not None
+        if self.chosen.network is knowledge.network:
+            return knowledge
+        notes = knowledge.notes | {"compression": [point.to_json() for point in self.curve]}
+        state = {name: tensor for name, tensor in knowledge.state.items() if not name.startswith("model.")}
+        return Knowledge(self.chosen.network, state, notes)
