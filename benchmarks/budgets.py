@@ -29,7 +29,7 @@ ALTERNATIVES = {
         "bdt-smt-mlp": BDT_SMT | {"backbone": "mlp", "width": 256, "time_steps": 2},
     },
 }
-FIXED_SIZE = ["bdt-smt", "derpp", "icarl", "er"]
+FIXED_SIZE = ["bdt-smt", "derpp", "icarl"]
 
 
 def train(out, preset, label, **settings):

@@ -11,7 +11,6 @@ from peers import PeerExtractor, spikingjelly_neuron
 from torch import nn
 from torch.nn import functional
 
-from nmcil.data import load_data
 from nmcil.methods.alignment import LogitOffset
 from nmcil.methods.exemplars import balanced_subset, choose_exemplars
 from nmcil.methods.losses import auxiliary_labels, distillation_loss, tet_loss
@@ -85,10 +84,9 @@ def stage_2(features, labels, task, settings):
     return head
 
 
-def train_plainly(settings):
+def train_plainly(data, settings):
     """The accuracy after each task, in percent."""
     torch.manual_seed(settings.seed)
-    data = load_data(settings.data, settings, seed=settings.seed)
     inputs = Inputs(data.input, settings, torch.device("cpu"))
     layout = backbone_layout(settings.backbone, settings.width, data.input.shape, settings.stem_stride)
     extractor = PeerExtractor(layout, spikingjelly_neuron, settings.time_steps).to(

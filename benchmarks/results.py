@@ -37,12 +37,12 @@ BDT_ABLATION = {
     "cls-er with BDT": ({"method": "bdt-smt", "transported_share": 1}, "36.89 / 30.84"),
     "bdt-smt": ({"method": "bdt-smt"}, "38.05 / 33.08"),
 }
-FROZEN_VIEWS = {"fresh views": 0, "alade": 2, "one view": 1}  # the preset has two
+FROZEN_VIEWS = {"fresh views": 0, "alade": 2}  # the preset has two
 TABLES = {
     "s-mnist": (
         LAST,
         [
-            (m, "bdt-smt-mnist", 10 if m == "bdt-smt" else 3, {"method": m}, paper)
+            (m, "bdt-smt-mnist", 10 if m == "bdt-smt" else 2, {"method": m}, paper)
             for m, paper in S_MNIST.items()
         ],
     ),

@@ -5,24 +5,17 @@ import statistics
 import tempfile
 import time
 
+import numpy as np
 import torch
 from measure import print_table, ratio, spread
 from plain_alade import train_plainly
 
 import nmcil
-from nmcil.config.resolve import resolve_settings
+from nmcil.config.settings import Settings
+from nmcil.data import Data, load_data
 
 # resnet8 of width 16 with T = 4, on few and small enough maps for the plain version to end in minutes.
-SMALL = {
-    "data": "cifar100",
-    "classes": 20,
-    "samples_per_class": 32,
-    "validation_per_class": 0,
-    "memory": 80,
-    "epochs": 10,
-    "stem_stride": 2,
-    "precision": "float32",
-}
+SMALL = {"validation_per_class": 0, "memory": 80, "epochs": 6, "stem_stride": 2, "precision": "float32"}
 CASES = {
     "5 tasks": {"tasks": 5},
     "10 tasks": {"tasks": 10},
@@ -30,14 +23,24 @@ CASES = {
 }
 
 
-def ours(settings):
+def small_cifar100():
+    """20 classes, with 50 training and 10 test images of each: the proportion of the whole set."""
+    whole = load_data("cifar100")
+    parts = (
+        samples[np.concatenate([np.flatnonzero(samples.y == label)[:count] for label in range(20)])]
+        for samples, count in ((whole.train, 50), (whole.test, 10))
+    )
+    return Data(*parts, whole.class_names[:20], whole.input)
+
+
+def ours(data, settings):
     with tempfile.TemporaryDirectory() as out:
-        run = nmcil.train(out=out, quiet=True, device="cpu", **settings)
+        run = nmcil.train(data=data, out=out, quiet=True, device="cpu", **settings)
         return [task["accuracy"] for task in run.metrics["tasks"]]
 
 
-def plain(settings):
-    return train_plainly(resolve_settings(None, settings))
+def plain(data, settings):
+    return train_plainly(data, Settings(**settings))
 
 
 if __name__ == "__main__":
@@ -45,15 +48,16 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--case", action="append", choices=CASES)
     options = parser.parse_args()
+    data = small_cifar100()
     for train in (ours, plain):
-        train(SMALL | {"classes": 2, "epochs": 1})  # compiles the kernels
+        train(data, SMALL | {"classes": 2, "epochs": 1})  # compiles the kernels
     rows = []
     for case in options.case or CASES:
         seconds, accuracy = {ours: [], plain: []}, {ours: [], plain: []}
         for seed in range(options.seeds):
             for train in (ours, plain):
                 start = time.perf_counter()
-                accuracy[train].append(statistics.fmean(train(SMALL | CASES[case] | {"seed": seed})))
+                accuracy[train].append(statistics.fmean(train(data, SMALL | CASES[case] | {"seed": seed})))
                 seconds[train].append(time.perf_counter() - start)
         times = [spread(seconds[train], 0) for train in (ours, plain)]
         rows.append(

@@ -95,12 +95,13 @@ def less_firing(network: Network, keep: float, tutor: Tutor, load: Load) -> Netw
 
 
 LEVERS: dict[str, Lever] = {
-    "fewer extractors": fewer_extractors,
     "fewer steps": fewer_steps,
+    "fewer extractors": fewer_extractors,
     "fewer channels": fewer_channels,
     "sparser weights": sparser_weights,
     "less firing": less_firing,
 }
+CONTINUOUS = {"fewer channels", "sparser weights", "less firing"}  # a gentler pull gives another network
 
 
 def _alone(network: Network, index: int) -> Network:

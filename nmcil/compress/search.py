@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from nmcil.compress.budget import Budget, Cost, Price
 from nmcil.compress.channels import channel_groups, keep_channels
-from nmcil.compress.levers import LEVERS, Lever
+from nmcil.compress.levers import CONTINUOUS, LEVERS, Lever
 from nmcil.compress.outcome import Outcome, Point
 from nmcil.compress.tutor import Tutor
 from nmcil.errors import InputError
@@ -26,7 +26,7 @@ MAX_ROUNDS = 24
 PATIENCE = 3  # cuts past the allowed drop before the search gives up
 HARMLESS = 0.4  # a rise of the tutor's loss that a full recovery usually undoes
 PRICED_SAMPLES, QUICKLY_PRICED_SAMPLES = 256, 16
-RECOVERY_OPERATIONS = 4e9  # dense MACs a sample times steps of training: a smaller network gets more steps
+RECOVERY_OPERATIONS = 6e9  # dense MACs a sample times steps of training: a smaller network gets more steps
 FEWEST_STEPS, MOST_STEPS = 60, 600
 
 
@@ -85,13 +85,16 @@ class Search:
         return Outcome(curve, None, f"The closest network needs {best.cost}. {cause}. {best.cost.limit}")
 
     def _descend(self, start: Point) -> Iterator[Point]:
-        """Cuts, recovers and aligns. A cut that loses too much is undone, and its lever is not pulled again."""
+        """Cuts, recovers and aligns. A cut that loses too much is undone, and its lever is eased or given up."""
         self.session.seed("compression")
         x, y = (torch.cat(parts) for parts in zip(*self.material, strict=True))
-        tutor, levers, failures = Tutor(self.original, x, y, self.known, self.session), dict(self.levers), 0
+        tutor = Tutor(self.original, x, y, self.known, self.session)
+        keeps, failures = dict.fromkeys(self.levers, KEEP), 0
         for _ in range(MAX_ROUNDS):
-            needed = 1 / self.budget.load(start.cost) if self.budget.caps_cost else 0
-            cut = self._best_cut(start.network, levers, max(KEEP, 0.95 * needed), tutor)
+            needed = 0.95 / self.budget.load(start.cost) if self.budget.caps_cost else 0
+            cut = self._best_cut(
+                start.network, {name: max(keep, needed) for name, keep in keeps.items()}, tutor
+            )
             if cut is None:
                 return
             change, network = cut
@@ -103,11 +106,11 @@ class Search:
                 start = point
             elif (failures := failures + 1) == PATIENCE:
                 return
-            else:
-                del levers[change]
+            elif keeps.pop(change) == KEEP and change in CONTINUOUS:
+                keeps[change] = math.sqrt(KEEP)
 
     def _best_cut(
-        self, network: Network, levers: dict[str, Lever], keep: float, tutor: Tutor
+        self, network: Network, keeps: dict[str, float], tutor: Tutor
     ) -> tuple[str, Network] | None:
         """Tries each lever with a brief recovery, and takes the one that loses least for what it saves.
 
@@ -118,8 +121,8 @@ class Search:
         tutor.settle(network, keep_function=True)
         load, loss, trials = self._quick_load(network), tutor.probe_loss(network), []
         large = self._operations(network) * FEWEST_STEPS > RECOVERY_OPERATIONS
-        for change, lever in levers.items():
-            if (trial := lever(deepcopy(network), keep, tutor, self._quick_load)) is None:
+        for change, keep in keeps.items():
+            if (trial := self.levers[change](deepcopy(network), keep, tutor, self._quick_load)) is None:
                 continue
             tutor.settle(trial)
             if self._quick_load(trial) > 0.99 * load:
