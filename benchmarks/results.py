@@ -41,10 +41,7 @@ FROZEN_VIEWS = {"fresh views": 0, "alade": 2}  # the preset has two
 TABLES = {
     "s-mnist": (
         LAST,
-        [
-            (m, "bdt-smt-mnist", 10 if m == "bdt-smt" else 2, {"method": m}, paper)
-            for m, paper in S_MNIST.items()
-        ],
+        [(m, "bdt-smt-mnist", 10 if m == "bdt-smt" else 3, {"method": m}, S_MNIST[m]) for m in S_MNIST],
     ),
     "domains": (
         LAST,
