@@ -288,7 +288,7 @@ def test_bad_input_gives_exit_code_2_and_one_message(nmcil, run, damage, command
 
 
 @pytest.mark.parametrize(
-    ("setting", "message"), [("learning_rate=1e30", "loss became nan"), ("threshold=1e6", "fire")]
+    ("setting", "message"), [("learning_rate=1e30", "loss became NaN"), ("threshold=1e6", "fire")]
 )
 def test_training_that_cannot_work_stops_at_once(nmcil, setting, message):
     assert message in nmcil("train", *TINY, "--set", setting, "--set", "optimizer=sgd", code=2).err
