@@ -9,7 +9,7 @@ from support.snippets import python_blocks, run_script
 import export
 
 # Each page's blocks run as one script, and each list that they print is a prediction for images.npy.
-PAGES = {"docs/formats.md": 5}
+PAGES = {"README.md": 4, "docs/formats.md": 5}
 VARIANTS = {"task-5.nir": {}, "task-5.onnx": {}, "task-5-streaming.onnx": {"streaming": True}}
 
 
