@@ -15,7 +15,7 @@ from nmcil.config.settings import Settings
 from nmcil.data import Data, load_data
 
 # resnet8 of width 16 with T = 4, on few and small enough maps for the plain version to end in minutes.
-SMALL = {"validation_per_class": 0, "memory": 80, "epochs": 6, "stem_stride": 2, "precision": "float32"}
+SMALL = {"validation_per_class": 0, "memory": 80, "epochs": 6, "stem_stride": 2}
 CASES = {
     "5 tasks": {"tasks": 5},
     "10 tasks": {"tasks": 10},
@@ -47,7 +47,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--case", action="append", choices=CASES)
+    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"], help="ours alone")
     options = parser.parse_args()
+    SMALL["precision"] = options.precision
     data = small_cifar100()
     for train in (ours, plain):
         train(data, SMALL | {"classes": 2, "epochs": 1})  # compiles the kernels

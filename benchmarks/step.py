@@ -27,7 +27,7 @@ def training_step(name, layout, batch, device):
         extractor = Extractor(layout, Neuron(), STEPS)
     else:
         peer = name.partition(",")[0]
-        memory_format = FORMATS[name.removeprefix(peer)]
+        memory_format = FORMATS[name.removeprefix(peer).removesuffix(", bf16")]
         extractor = PeerExtractor(layout, PEERS[peer], STEPS).to(memory_format=memory_format)
         images = images.to(memory_format=memory_format)
     network = nn.Sequential(extractor, nn.Linear(layout.stages[-1].channels, 10)).to(device)
@@ -74,9 +74,11 @@ def one_step(*arguments):
 
 def compare(backbone, width, batch, rounds, device):
     layout = backbone_layout(backbone, width, (3, 32, 32))
-    ours = ["nmcil", *["nmcil, bf16"] * mixed_precision(Settings(), torch.device(device))]
+    bfloat16 = mixed_precision(Settings(), torch.device(device))
+    ours = ["nmcil", *["nmcil, bf16"] * bfloat16]
     peers = [peer + suffix for peer in PEERS for suffix in FORMATS]
-    contenders = {name: training_step(name, layout, batch, device) for name in ours + peers}
+    mixed_peers = [f"{peer}, channels last, bf16" for peer in PEERS] * bfloat16
+    contenders = {name: training_step(name, layout, batch, device) for name in ours + peers + mixed_peers}
     seconds = interleaved(
         contenders | {"dense convolutions alone": dense_convolutions(layout, batch, device)}, rounds
     )
@@ -87,7 +89,7 @@ def compare(backbone, width, batch, rounds, device):
     }
     print(f"{backbone}, width {width}, batch {batch}, {device}, {torch.get_num_threads()} threads\n")
     print_table(
-        ["Step", "ms", "Speed over the fastest peer", "Peak GB"],
+        ["Step", "ms", "Speed over the fastest float32 peer", "Peak GB"],
         [
             [
                 name,
@@ -107,4 +109,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     compare("resnet8", 16, 64, 15, options.device)
     if not options.narrow_only:
-        compare("resnet19", 64, 8, 3, options.device)
+        compare("resnet19", 64, 8, 5, options.device)

@@ -123,7 +123,6 @@ class SpikeConv(torch.autograd.Function):
         events, bounds = _listed(spikes.contiguous())
         ctx.save_for_backward(events, bounds, weight)
         ctx.geometry = np.array([*spikes.shape[1:], stride])
-        ctx.dense_type = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
         outputs, channels, kernel, _ = weight.shape
         padded, lanes = _tiling(outputs)
         table = functional.pad(weight.detach().permute(2, 3, 1, 0), (0, padded - outputs))
@@ -141,11 +140,7 @@ class SpikeConv(torch.autograd.Function):
         tables = grad.new_zeros(parts, padded // lanes, kernel, kernel * channels, lanes)
         _walk(events.numpy(), bounds.numpy(), ctx.geometry, tables.numpy(), maps.numpy(), False, parts)
         weight_grad = tables.sum(0).permute(0, 3, 1, 2).reshape(padded, kernel, kernel, channels)
-        spike_grad = None
-        if ctx.needs_input_grad[0]:
-            spike_grad = _input_grad(
-                grad.to(ctx.dense_type), weight.to(ctx.dense_type), ctx.geometry.tolist()
-            )
+        spike_grad = _input_grad(grad, weight, ctx.geometry.tolist()) if ctx.needs_input_grad[0] else None
         return spike_grad, weight_grad[:outputs].permute(0, 3, 1, 2), None
 
 
@@ -154,9 +149,9 @@ def _input_grad(grad: Tensor, weight: Tensor, geometry: list[int]) -> Tensor:
     if weight.shape[-1] == 1:  # a product and a spread beat the general routine
         spread = grad.new_zeros(len(grad), height, width, channels)
         spread[:, ::stride, ::stride] = grad @ weight[:, :, 0, 0]
-        return spread.float()
+        return spread
     spare = [(side - 1) % stride for side in (height, width)]
     result = functional.conv_transpose2d(
         grad.permute(0, 3, 1, 2), weight, None, stride, weight.shape[-1] // 2, spare
     )
-    return result.permute(0, 2, 3, 1).float()
+    return result.permute(0, 2, 3, 1)

@@ -2,7 +2,8 @@
 
 Arrays are [steps, values], channels last. They are walked in tiles that stay in the cache, with
 per-channel factors repeated to a tile's length so that every inner loop vectorises. Membranes are never
-stored: the backward pass recomputes them, which is cheaper than a trip to memory.
+stored: the backward pass recomputes them, which is cheaper than a trip to memory. Arrays are float32 or
+bfloat16; the arithmetic is float32 either way.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from numba import njit, prange
 from numpy import ndarray
 from torch import Tensor
 
+from nmcil.kernels.halves import as_array, load, store
 from nmcil.kernels.runtime import thread_count
 
 TILE = 2048
@@ -34,7 +36,7 @@ def _sum_powers(x: ndarray, sums: ndarray) -> None:
             for start in _tiles(x.shape[1], tile, part, parts):
                 values = x[step, start : start + tile]
                 for i in range(len(values)):
-                    value = np.float64(values[i])
+                    value = np.float64(load(values, i))
                     first[i] += value
                     second[i] += value * value
 
@@ -52,11 +54,11 @@ def _integrate(
             bypass = shortcut[step, start:stop]
             for i in range(len(values)):
                 kept = decay * before[i] if before[i] < threshold else ZERO
-                after[i] = values[i] * scale[i] + shift[i] + bypass[i] + kept
+                after[i] = load(values, i) * scale[i] + shift[i] + load(bypass, i) + kept
         else:
             for i in range(len(values)):
                 kept = decay * before[i] if before[i] < threshold else ZERO
-                after[i] = values[i] * scale[i] + shift[i] + kept
+                after[i] = load(values, i) * scale[i] + shift[i] + kept
 
 
 @njit(cache=True, parallel=True)
@@ -76,7 +78,7 @@ def _fire(
             for step in range(len(spikes)):
                 out, membrane = spikes[step, start : start + tile], membranes[step + 1]
                 for i in range(len(out)):
-                    out[i] = ONE if membrane[i] >= threshold else ZERO
+                    store(out, i, ONE if membrane[i] >= threshold else ZERO)
 
 
 @njit(cache=True, parallel=True)
@@ -94,32 +96,34 @@ def _fire_backward(
     steps, decay, threshold = len(spike_grad), neuron[0], neuron[1]
     for part in prange(parts):
         membranes = np.empty((steps + 1, tile), np.float32)
-        carried = np.empty(tile, np.float32)
+        carried, total = np.empty(tile, np.float32), np.empty(tile, np.float32)
         first, second = sums[part, 0], sums[part, 1]
         for i in range(tile):
             membranes[0, i] = ZERO
         for start in _tiles(x.shape[1], tile, part, parts):
             _integrate(x, shortcut, affine, neuron, start, membranes)
             for i in range(tile):
-                carried[i] = ZERO
+                carried[i], total[i] = ZERO, ZERO
             for step in range(steps - 1, -1, -1):
                 incoming, membrane = spike_grad[step, start : start + tile], membranes[step + 1]
                 for i in range(len(incoming)):
                     surrogate = max(ZERO, ONE - abs(membrane[i] - threshold))
                     future = decay * carried[i]
                     kept = future if membrane[i] < threshold else ZERO
-                    carried[i] = (incoming[i] - future * membrane[i]) * surrogate + kept
+                    carried[i] = (load(incoming, i) - future * membrane[i]) * surrogate + kept
                 values = x[step % len(x), start : start + tile]
                 out = current_grad[step % len(x), start : start + tile]
-                if len(x) == 1 and step < steps - 1:
+                finished = carried
+                if len(x) == 1:
+                    finished = total
                     for i in range(len(out)):
-                        out[i] += carried[i]
-                else:
+                        total[i] += carried[i]
+                if step < len(x):
                     for i in range(len(out)):
-                        out[i] = carried[i]
-                for i in range(len(out)):
-                    first[i] += carried[i]
-                    second[i] += carried[i] * values[i]
+                        store(out, i, finished[i])
+                    for i in range(len(out)):
+                        first[i] += finished[i]
+                        second[i] += finished[i] * load(values, i)
 
 
 @njit(cache=True, parallel=True)
@@ -133,16 +137,14 @@ def _combine(current_grad: ndarray, x: ndarray, factors: ndarray, out: ndarray, 
             for start in _tiles(x.shape[1], tile, part, parts):
                 grad, values = current_grad[step, start : start + tile], x[step, start : start + tile]
                 for i in range(len(values)):
-                    mixed[i] = a[i] * grad[i] + b[i] * values[i] + c[i]
+                    mixed[i] = a[i] * load(grad, i) + b[i] * load(values, i) + c[i]
                 result = out[step, start : start + tile]
                 for i in range(len(values)):
-                    result[i] = mixed[i]
+                    store(result, i, mixed[i])
 
 
-def _flat(tensor: Tensor | None) -> ndarray:
-    if tensor is None:
-        return np.empty((0, 0), np.float32)
-    return tensor.detach().contiguous().numpy().reshape(len(tensor), -1)
+def _flat(tensor: Tensor) -> ndarray:
+    return as_array(tensor.detach().contiguous().flatten(1))
 
 
 def _repeats(channels: int) -> int:
@@ -185,6 +187,7 @@ class FusedLif(torch.autograd.Function):
         neuron: tuple[float, float],
         steps: int,
     ) -> Tensor:
+        shortcut = x.new_empty(0, 0) if shortcut is None else shortcut.to(x.dtype)
         ctx.save_for_backward(x, shortcut)
         ctx.scale, shift, ctx.norm = np.ones(len(bias), np.float32), bias.detach().numpy(), None
         if norm is not None and gain is not None:
@@ -213,8 +216,8 @@ class FusedLif(torch.autograd.Function):
             centred = (weighted - mean * bias_grad) / std
             slope = -ctx.scale * centred / (std * count)
             factors = _tiled(ctx.scale, slope, -ctx.scale * bias_grad / count - slope * mean)
-            x_grad = current_grad if shortcut is None else x.new_empty(x.shape)
+            x_grad = x.new_empty(x.shape) if len(shortcut) else current_grad
             _combine(_flat(current_grad), _flat(x), factors, _flat(x_grad), parts)
             gain_grad = torch.from_numpy(centred).float()
-        shortcut_grad = None if shortcut is None else current_grad
+        shortcut_grad = current_grad if len(shortcut) else None
         return x_grad, gain_grad, torch.from_numpy(bias_grad).float(), shortcut_grad, None, None, None

@@ -65,7 +65,7 @@ class Layer(nn.Module):
 
     def fire(self, x: Tensor, neuron: Neuron, steps: int, shortcut: Tensor | None = None) -> Tensor:
         """The output of the neurons behind these synapses, in plain torch."""
-        currents = self.currents(x, sparse=False)
+        currents = self.currents(x, sparse=False).float()
         if shortcut is not None:
             currents = currents + shortcut
         return neuron(currents.expand(steps, *currents.shape[1:]))
@@ -90,12 +90,12 @@ class Layer(nn.Module):
         if weight.ndim == 2:
             return functional.linear(x, weight).float()
         images = x.flatten(0, 1)
-        if sparse:
+        if sparse and not torch.is_autocast_enabled("cpu"):  # in bfloat16, dense is as fast
             maps = SpikeConv.apply(images, weight, self.stride)
         else:
             weight = weight.to(memory_format=torch.channels_last)
             maps = functional.conv2d(
                 images.permute(0, 3, 1, 2), weight, None, self.stride, weight.shape[-1] // 2
             )
-            maps = maps.permute(0, 2, 3, 1).float().contiguous()
+            maps = maps.permute(0, 2, 3, 1).contiguous()
         return maps.unflatten(0, x.shape[:2])

@@ -80,7 +80,7 @@ class Extractor(nn.Module):
                 yield x
 
     def pool(self, last: Tensor) -> Tensor:
-        return last if self.dense else last.mean((2, 3))
+        return last if self.dense else last.mean((2, 3), dtype=torch.float32)
 
     def forward(self, samples: Tensor) -> Tensor:
         for last in self.activity(samples):  # noqa: B007 - a list would keep every layer's output alive

@@ -42,7 +42,7 @@ class Norm(nn.BatchNorm1d):
 
     @torch.no_grad()
     def _make_up_for(self, x: Tensor) -> None:
-        variance, mean = torch.var_mean(x.flatten(0, -2), dim=0, correction=0)
+        variance, mean = torch.var_mean(x.flatten(0, -2).float(), dim=0, correction=0)
         scale = self.weight / (self.running_var + self.eps).sqrt()
         self.bias.add_(scale * (mean - self.running_mean))
         self.weight.copy_(scale * (variance + self.eps).sqrt())

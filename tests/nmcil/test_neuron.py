@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from nmcil.kernels.conv import SpikeConv
-from nmcil.kernels.lif import FusedLif
+from nmcil.kernels.lif import FusedLif, moments
+from nmcil.models.layer import Layer
 from nmcil.models.layout import BACKBONES, backbone_layout
 from nmcil.models.network import Extractor
 from nmcil.models.neuron import Neuron, spikingjelly_lif
@@ -90,6 +91,35 @@ def test_the_fast_extractor_equals_the_plain_one(backbone, batch_norm, frames):
         for a, b in zip(*gradients, strict=True):
             assert (a - b).norm() <= 1e-3 * b.norm() + 1e-5
         torch.testing.assert_close(fast.state_dict(), slow.state_dict())
+
+
+@pytest.mark.parametrize("stored_steps", [1, 4])
+def test_the_neuron_in_bfloat16_is_the_float32_one_with_its_gradient_rounded(stored_steps):
+    torch.manual_seed(0)
+    currents, upstream = torch.randn(stored_steps, 300, 37).bfloat16(), torch.randn(4, 300, 37).bfloat16()
+    results = []
+    for x in (currents.clone().requires_grad_(), currents.float().requires_grad_()):
+        spikes = FusedLif.apply(x, None, torch.full((37,), 0.3), None, None, (0.5, 1), 4)
+        assert spikes.dtype == x.dtype
+        (gradient,) = torch.autograd.grad(spikes, x, upstream.to(x.dtype))
+        results.append([spikes.float(), gradient.bfloat16(), *moments(x)])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_layer_in_mixed_precision_equals_the_plain_one_up_to_rounding():
+    torch.manual_seed(0)
+    layer = Layer(6, 10, 3, 1, batch_norm=True)
+    layer.weight.data = torch.randint(-8, 9, layer.weight.shape) / 8  # sums that bfloat16 holds exactly
+    spikes = (torch.rand(3, 8, 7, 7, 6) < 0.3).float().requires_grad_()
+    shortcut = (torch.rand(3, 8, 7, 7, 10) < 0.3).float().requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = layer.fire_fused(spikes, Neuron(), 3, shortcut, sparse=True)
+    whole = layer.fire(spikes, Neuron(), 3, shortcut)
+    assert mixed.dtype == torch.bfloat16
+    assert torch.equal(mixed.float(), whole)
+    upstream, sources = torch.randn_like(whole), [spikes, shortcut, *layer.parameters()]
+    for a, b in zip(*(torch.autograd.grad(out, sources, upstream) for out in (mixed, whole)), strict=True):
+        assert (a - b).norm() <= 0.01 * b.norm()
 
 
 def test_an_extractor_keeps_no_state_between_calls():
