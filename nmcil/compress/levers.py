@@ -101,7 +101,7 @@ LEVERS: dict[str, Lever] = {
     "sparser weights": sparser_weights,
     "less firing": less_firing,
 }
-CONTINUOUS = {"fewer channels", "sparser weights", "less firing"}  # a gentler pull gives another network
+EASABLE = LEVERS.keys() - {"fewer steps"}  # a gentler pull gives another network
 
 
 def _alone(network: Network, index: int) -> Network:

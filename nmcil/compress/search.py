@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from nmcil.compress.budget import Budget, Cost, Price
 from nmcil.compress.channels import channel_groups, keep_channels
-from nmcil.compress.levers import CONTINUOUS, LEVERS, Lever
+from nmcil.compress.levers import EASABLE, LEVERS, Lever
 from nmcil.compress.outcome import Outcome, Point
 from nmcil.compress.tutor import Tutor
 from nmcil.errors import InputError
@@ -106,7 +106,7 @@ class Search:
                 start = point
             elif (failures := failures + 1) == PATIENCE:
                 return
-            elif keeps.pop(change) == KEEP and change in CONTINUOUS:
+            elif keeps.pop(change) == KEEP and change in EASABLE:
                 keeps[change] = math.sqrt(KEEP)
 
     def _best_cut(
