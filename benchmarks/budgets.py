@@ -1,6 +1,7 @@
 """The figures of docs/budgets.md. It is resumable: runs and fits are kept under --out and not repeated."""
 
 import argparse
+import itertools
 import json
 from pathlib import Path
 
@@ -30,6 +31,7 @@ ALTERNATIVES = {
     },
 }
 FIXED_SIZE = ["bdt-smt", "derpp", "icarl"]
+FIXED_SIZE_EPOCHS = [6, 30]  # the preset's, and about the time that the budget's search takes
 
 
 def train(out, preset, label, **settings):
@@ -135,9 +137,10 @@ def ten_tasks(out, width):
     rows.append(
         row(f"alade under {budget['energy']}", train(out, "cifar100-small", "ten-budget", tasks=10, **budget))
     )
-    for method in FIXED_SIZE:
-        run = train(out, "cifar100-small", f"ten-{method}-{width}", tasks=10, method=method, width=width)
-        rows.append(row(f"{method}, width {width}", run))
+    for method, epochs in itertools.product(FIXED_SIZE, FIXED_SIZE_EPOCHS):
+        settings = {"tasks": 10, "method": method, "width": width, "epochs": epochs}
+        run = train(out, "cifar100-small", f"ten-{method}-{width}-{epochs}", **settings)
+        rows.append(row(f"{method}, width {width}, {epochs} epochs", run))
     print_table(["Ten tasks", "Highest µJ", "Average incremental", "Last"], rows)
 
 
