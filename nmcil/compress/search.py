@@ -26,7 +26,8 @@ MAX_ROUNDS = 24
 PATIENCE = 3  # cuts past the allowed drop before the search gives up
 HARMLESS = 0.4  # a rise of the tutor's loss that a full recovery usually undoes
 PRICED_SAMPLES, QUICKLY_PRICED_SAMPLES = 256, 16
-RECOVERY_OPERATIONS = 6e9  # dense MACs a sample times steps of training: a smaller network gets more steps
+LARGE = 1e8  # dense MACs a sample
+RECOVERY_OPERATIONS = 1e10  # those times the steps of training: a smaller network gets more steps
 FEWEST_STEPS, MOST_STEPS = 60, 600
 
 
@@ -120,14 +121,14 @@ class Search:
         network = deepcopy(network)
         tutor.settle(network, keep_function=True)
         load, loss, trials = self._quick_load(network), tutor.probe_loss(network), []
-        large = self._operations(network) * FEWEST_STEPS > RECOVERY_OPERATIONS
+        large = self._operations(network) > LARGE
         for change, keep in keeps.items():
             if (trial := self.levers[change](deepcopy(network), keep, tutor, self._quick_load)) is None:
                 continue
             tutor.settle(trial)
             if self._quick_load(trial) > 0.99 * load:
                 continue
-            tutor.teach(trial, max(2, self._recovery_steps(trial) // 8))
+            tutor.teach(trial, max(2, self._recovery_steps(trial) // 12))
             saved = min(math.log(load / self._quick_load(trial)), -math.log(keep))
             lost = max(tutor.probe_loss(trial) - loss, 0)
             if saved > 0.01 and large and lost < HARMLESS:

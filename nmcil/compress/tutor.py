@@ -18,7 +18,7 @@ BATCH = 64
 VIEWS = 8192  # augmented samples that the teacher labels, once
 PROBE = 256  # of them, those that no network trains on, to compare candidates by
 ALIGNED_VIEWS = 4096
-LEARNING_RATE = 0.002
+LEARNING_RATE, SETTLING_STEPS = 0.008, 300  # a shorter training cannot settle from so high a rate
 FIRING_PENALTY = 1.0
 
 
@@ -80,13 +80,14 @@ class Tutor:
         masks = [layer.weight.detach() != 0 for layer in layers]
         optimizer = torch.optim.AdamW(network.train().requires_grad_().parameters(), fused=True)
         bar, firing_cap = self.session.progress.add_task("Recovering", total=steps), None
+        peak_rate = LEARNING_RATE * math.sqrt(min(1, steps / SETTLING_STEPS))
         for step in range(steps):
             if bits and step == steps * 4 // 5:
                 network.eval()
                 for layer in layers:
                     layer.bits = bits
             ramp = min(1, (step + 1) / (1 + steps // 20)) * (1 + math.cos(math.pi * step / steps)) / 2
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * ramp
+            optimizer.param_groups[0]["lr"] = peak_rate * ramp
             batch = self.draw()
             logits, spikes = _logits_and_spikes(network, self.view(batch))
             firing_cap = firing_cap or max(spikes.item(), 1.0)
