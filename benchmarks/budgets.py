@@ -22,14 +22,18 @@ BDT_SMT = {"method": "bdt-smt", "epochs": 1, "batch_size": 32, "consistency_weig
 # What one could train from the start instead: alade-mnist with these changes.
 ALTERNATIVES = {
     "ALADE-SNN, narrower and with fewer steps": {
+        "narrow-16x1": {"width": 16, "time_steps": 1, "stem_stride": 2},
+        "narrow-8x2": {"width": 8, "time_steps": 2, "stem_stride": 2},
         "narrow-8x1": {"width": 8, "time_steps": 1, "stem_stride": 2},
         "narrow-4x2": {"width": 4, "time_steps": 2, "stem_stride": 2},
     },
     "Spiking BDT-SMT": {
+        "bdt-smt-16x4": BDT_SMT | {"width": 16, "time_steps": 4, "stem_stride": 2},
         "bdt-smt-8x2": BDT_SMT | {"width": 8, "time_steps": 2, "stem_stride": 2},
         "bdt-smt-mlp": BDT_SMT | {"backbone": "mlp", "width": 256, "time_steps": 2},
     },
 }
+FAR_DROP = 5  # points: enough for the curves to reach the alternatives' energies
 FIXED_SIZE = ["bdt-smt", "derpp", "icarl"]
 FIXED_SIZE_EPOCHS = [6, 30]  # the preset's, and about the time that the budget's search takes
 
@@ -85,10 +89,10 @@ def fits(out, names):
 def alternatives(out, plot):
     """All on the same 2,000 validation samples, since those are what fit's curve is measured on."""
     run = train(out, "alade-mnist", "mnist")["run"]
-    results = {"nmcil fit": fit(out, run, "mnist", max_drop=1)}
+    results = {"nmcil fit": fit(out, run, "mnist-far", max_drop=FAR_DROP)}
     every_lever, Search.levers = Search.levers, {"sparser weights": sparser_weights}
     results["Pruning by magnitude, with the same recovery"] = fit(
-        out, run, "mnist-magnitude", max_drop=1, effort=0.5
+        out, run, "mnist-magnitude", max_drop=FAR_DROP
     )
     Search.levers = every_lever
     curves = {
