@@ -1,7 +1,6 @@
 """The figures of docs/budgets.md. It is resumable: runs and fits are kept under --out and not repeated."""
 
 import argparse
-import itertools
 import json
 from pathlib import Path
 
@@ -35,7 +34,7 @@ ALTERNATIVES = {
 }
 FAR_DROP = 5  # points: enough for the curves to reach the alternatives' energies
 FIXED_SIZE = ["bdt-smt", "derpp", "icarl"]
-FIXED_SIZE_EPOCHS = [6, 30]  # the preset's, and about the time that the budget's search takes
+TEN_TASK_EPOCHS = [6, 30]  # the preset's, and enough for the fixed-size methods to gain from
 
 
 def train(out, preset, label, **settings):
@@ -131,21 +130,33 @@ def ten_tasks(out, width):
         return [
             name,
             f"{1e6 * peak:.1f}",
+            run["tasks"][-1]["weights"],
             *(f"{run[k]:.1f}" for k in ("average_incremental_accuracy", "last_accuracy")),
+            f"{run['tasks'][-1]['validation_accuracy']:.1f}",
         ]
 
-    free = train(out, "cifar100-small", "ten-free", tasks=10)
-    first = export.profile(free["run"], task=1, targets=["loihi"])["targets"]["loihi"]["energy_j"]
-    budget = {"target": "loihi", "energy": f"{2e6 * first:.1f}uJ", "fit_effort": 0.3}
-    rows = [row("alade, no budget", free)]
-    rows.append(
-        row(f"alade under {budget['energy']}", train(out, "cifar100-small", "ten-budget", tasks=10, **budget))
+    rows = []
+    for epochs in TEN_TASK_EPOCHS:
+        ten = {"tasks": 10, "epochs": epochs}
+        free = train(out, "cifar100-small", f"ten-free-{epochs}", **ten)
+        first = export.profile(free["run"], task=1, targets=["loihi"])["targets"]["loihi"]["energy_j"]
+        budget = {"target": "loihi", "energy": f"{2e6 * first:.1f}uJ", "fit_effort": 0.3}
+        runs = {
+            "alade, no budget": free,
+            f"alade under {budget['energy']}": train(
+                out, "cifar100-small", f"ten-budget-{epochs}", **ten, **budget
+            ),
+        }
+        for method in FIXED_SIZE:
+            label = f"ten-{method}-{width}-{epochs}"
+            runs[f"{method}, width {width}"] = train(
+                out, "cifar100-small", label, method=method, width=width, **ten
+            )
+        rows += [[epochs, *row(name, run)] for name, run in runs.items()]
+    print_table(
+        ["Epochs", "Ten tasks", "Highest µJ", "Weights", "Average incremental", "Last", "Last, validation"],
+        rows,
     )
-    for method, epochs in itertools.product(FIXED_SIZE, FIXED_SIZE_EPOCHS):
-        settings = {"tasks": 10, "method": method, "width": width, "epochs": epochs}
-        run = train(out, "cifar100-small", f"ten-{method}-{width}-{epochs}", **settings)
-        rows.append(row(f"{method}, width {width}, {epochs} epochs", run))
-    print_table(["Ten tasks", "Highest µJ", "Average incremental", "Last"], rows)
 
 
 if __name__ == "__main__":
