@@ -50,7 +50,13 @@ TABLES = {
             ("P-MNIST", "bdt-smt-permuted-mnist", 3, {}, 87.13),
         ],
     ),
-    "spiking-mnist": (LAST, [("bdt-smt", "bdt-smt-mnist-spiking", 3, {}, "-")]),
+    "spiking-mnist": (
+        LAST,
+        [
+            ("bdt-smt", "bdt-smt-mnist-spiking", 3, {}, "-"),
+            ("no shift", "bdt-smt-mnist-spiking", 3, {"augment": False}, "-"),
+        ],
+    ),
     "alade": (
         INCREMENTAL,
         [
