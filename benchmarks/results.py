@@ -63,7 +63,7 @@ TABLES = {
             ("digits", "digits", 1, {}, "-"),
             ("MNIST", "alade-mnist", 1, {}, "-"),
             ("N-MNIST", "alade-nmnist", 1, {"data": "nmnist_frames.npz"}, "-"),
-            ("CIFAR-100", "alade-cifar100-cpu", 1, {}, "75.42 / 63.13"),
+            ("CIFAR-100", "alade-cifar100-cpu", 1, {"precision": "float32"}, "75.42 / 63.13"),
         ],
     ),
     "alade-ablation": (INCREMENTAL, [(k, "cifar100-small", 3, *v) for k, v in ALADE_ABLATION.items()]),
