@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from nmcil.execution.extractor import Extractor
+from nmcil.loop.processes import to_device
 from nmcil.loop.session import Session
 
 
@@ -44,7 +45,7 @@ class FrozenFeatures:
             )
         if view not in self.bank:
             self.bank[view] = self.session.infer(self._compute, self.raw, moves)
-        return self.bank[view][:, indices]
+        return self.bank[view].index_select(1, to_device(indices, self.raw.device))
 
     @torch.no_grad()
     def _compute(self, inputs: Tensor) -> Tensor:

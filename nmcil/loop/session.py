@@ -59,7 +59,11 @@ class Session:
 
     def seed(self, purpose: str, number: int = 0) -> None:
         entropy = [self.settings.seed, self.task, zlib.crc32(purpose.encode()), number]
-        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        if self.processes.device.type == "cpu":  # seeding absent devices as well takes a millisecond
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
 
     def say(self, line: str) -> None:
         if not self.quiet:

@@ -56,6 +56,7 @@ def train_classifier(
     is_new = torch.arange(head.out_features, device=labels.device) >= known
     both_kinds = 0 < known < head.out_features
     aligns = settings.logit_alignment and both_kinds
+    chunks = torch.arange(len(labels), device=labels.device).split(4 * settings.batch_size)
     log = nn.Module()
     gaps = torch.zeros(epochs)
     log.register_buffer("gaps", gaps)
@@ -64,18 +65,19 @@ def train_classifier(
         late = epoch.number >= epochs // 2
         optimizer.param_groups[0]["lr"] = settings.stage2_learning_rate * (0.1 if late else 1)
         offset = offsets_from(gaps.tolist())[epoch.number] * is_new if aligns else 0
-        true_logits = torch.empty(len(labels), device=labels.device)
+        pool, seen = torch.cat([features(epoch.number, rows) for rows in chunks]), []
         for _, batch in epoch.batches(len(labels), settings.batch_size):
-            logits = head(features(epoch.number, batch))
+            logits = head(pool.index_select(0, batch))
             optimizer.zero_grad()
             loss = functional.cross_entropy(logits + offset, labels[batch])
             loss.backward()
             optimizer.step()
             session.meter.add("loss", loss)
-            session.meter.scored(logits[None], labels[batch])
-            true_logits[batch] = logits.detach().gather(1, labels[batch, None])[:, 0]
+            seen.append((logits.detach(), labels[batch]))
+        logits, truth = map(torch.cat, zip(*seen, strict=True))
+        true_logits = session.meter.scored(logits[None], truth)[0].gather(1, truth[:, None])
         if both_kinds:
-            gaps[epoch.number] = true_logits[labels >= known].mean() - true_logits[labels < known].mean()
+            gaps[epoch.number] = true_logits[truth >= known].mean() - true_logits[truth < known].mean()
     return {
         "logit_offsets": offsets_from(gaps.tolist()) if aligns else [0.0] * epochs,
         "logit_gaps": gaps.tolist(),
