@@ -14,7 +14,7 @@ from hw_sim.graph.network import Network
 from hw_sim.graph.nodes import CONVOLUTIONS, MATRICES, POOLS, WIRES, Node
 from hw_sim.graph.step_hint import suggest_step
 
-_SLOTS_AT_ONCE = 2**19  # of the widest node: small enough to stay in the cache, large enough to hide Python
+_SLOTS_AT_ONCE = 2**20  # of the widest node: small enough to stay in the cache, large enough to hide Python
 _SANAFE_RESOLUTION = 1 / 64
 
 
