@@ -16,7 +16,7 @@ _COSTS = {
 def show_fit(result: Result, verbose: bool = False) -> None:
     counts = {
         "validation samples": "validation_samples",
-        "samples held back from training": "held_back_samples",
+        "left-out training samples": "held_back_samples",
     }
     judges = " and ".join(f"{result[key]:,} {kind}" for kind, key in counts.items() if result[key])
     say(f"{result['source']} on {result['target']}, judged on {judges}", "bold")
