@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from nmcil.execution.kernels.affine import Fork
 from nmcil.execution.layer import Layer
 from nmcil.execution.neuron import fire
 from nmcil.graph import INPUT, OUTPUT, Graph, Neuron, Node, Norm, Output, Pool, Sum, Synapses
@@ -81,7 +82,7 @@ class Extractor(nn.Module):
         values: dict[str, Tensor | _Drive] = {INPUT: x.movedim(2, -1)}
         waiting, layers = self._listeners.copy(), self.synapses
         for name, sources in self.sources.items():
-            first, *others = (values[source] for source in sources)
+            first, *others = (_take(values, waiting, source, kernels) for source in sources)
             node, result = self.nodes.get(name), first
             if node is None:
                 result = _Drive(layers[name], _whole(first), kernels and sources[0] in self._binary)
@@ -98,10 +99,6 @@ class Extractor(nn.Module):
             elif isinstance(node, Output):
                 yield name, _whole(first).movedim(-1, 2).flatten(2).float().expand(steps, -1, -1)
             values[name] = result if self._listeners[name] == 1 else _whole(result)
-            for source in sources:  # a value that nothing waits for is freed
-                waiting[source] -= 1
-                if not waiting[source]:
-                    del values[source]
 
 
 @dataclass(frozen=True)
@@ -112,6 +109,18 @@ class _Drive:
     x: Tensor
     sparse: bool
     shortcut: Tensor | None = None
+
+
+def _take(
+    values: dict[str, Tensor | _Drive], waiting: Counter[str], source: str, kernels: bool
+) -> Tensor | _Drive:
+    """One listener's input. A value that nothing more waits for is freed."""
+    value = values.pop(source)
+    waiting[source] -= 1
+    if waiting[source]:
+        forks = kernels and isinstance(value, Tensor) and value.requires_grad
+        value, values[source] = Fork.apply(value) if forks else (value, value)
+    return value
 
 
 def _whole(value: Tensor | _Drive) -> Tensor:

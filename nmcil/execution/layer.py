@@ -1,9 +1,12 @@
 """Synapses and their batch norm. Activity is [steps, batch, ..., channels]; a static input has one step."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nmcil.execution.kernels.affine import Normalise
 from nmcil.execution.kernels.conv import SpikeConv
 from nmcil.execution.kernels.dense import convolve, multiply
 from nmcil.execution.kernels.fused import FusedNeuron
@@ -64,6 +67,8 @@ class Layer(nn.Module):
         """What the synapses deliver, normalised. `sparse` promises binary spikes on the CPU."""
         if self.norm is not None and self.training:
             weighted = self._weigh(x, self.weight, sparse)
+            if sparse:
+                return Normalise.apply(weighted, self.norm.weight, self.norm.bias, self.norm.track(weighted))
             return self.norm(weighted.flatten(0, -2)).view_as(weighted)
         weight, bias = self.folded()
         return self._weigh(x, weight, sparse) + bias
@@ -85,13 +90,18 @@ class Layer(nn.Module):
         if self.sliding is None:
             return multiply(x.movedim(-1, 2).flatten(2), weight).float()
         images = x.flatten(0, 1).contiguous()
-        if (
-            sparse and self.suits_kernel and not torch.is_autocast_enabled("cpu")
-        ):  # in bfloat16, dense is as fast
-            maps = SpikeConv.apply(images, weight, self.sliding[0][0])
+        halves = torch.is_autocast_enabled("cpu")
+        if sparse and self.suits_kernel and not (halves and _has_matrix_unit()):
+            maps = SpikeConv.apply(images.bfloat16() if halves else images, weight, self.sliding[0][0])
         else:
             maps = convolve(images, weight.to(memory_format=torch.channels_last), self.sliding)
         return maps.unflatten(0, x.shape[:2])
+
+
+@functools.cache
+def _has_matrix_unit() -> bool:
+    """Intel's AMX, which torch uses in bfloat16. We have not timed our kernels against it."""
+    return torch.cpu._is_amx_tile_supported()
 
 
 def to_array(tensor: Tensor) -> np.ndarray:

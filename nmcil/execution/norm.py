@@ -1,9 +1,10 @@
 """Batch norm over steps, batch and map together."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nmcil.execution.kernels.fused import moments
+from nmcil.execution.kernels.affine import Statistics, moments
 from nmcil.graph import Norm
 
 
@@ -43,15 +44,20 @@ class BatchNorm(nn.BatchNorm1d):
         self._next_momentum(x)
         return super().forward(x)
 
-    def track(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    @np.errstate(all="ignore")  # a diverging run gets one clear message, from its loss
+    def track(self, x: Tensor) -> Statistics:
         """The mean and deviation of x [..., channels], with the running statistics updated as in `forward`."""
         momentum = self._next_momentum(x)
         mean, variance = moments(x)
         count = x.numel() // len(mean)
-        self.running_mean.lerp_(mean, momentum)
-        self.running_var.lerp_(variance * (count / max(count - 1, 1)), momentum)
-        self.num_batches_tracked += 1
-        return mean, (variance + self.eps).sqrt()
+        for running, new in (
+            (self.running_mean, mean),
+            (self.running_var, variance * count / max(count - 1, 1)),
+        ):
+            kept = running.numpy()  # on so few values, numpy is several times as quick
+            kept[:] = (1 - momentum) * kept + momentum * new
+        self.num_batches_tracked.numpy()[...] += 1
+        return Statistics(mean, np.sqrt(variance + self.eps))
 
     @torch.no_grad()
     def _make_up_for(self, x: Tensor) -> None:

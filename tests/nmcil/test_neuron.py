@@ -1,4 +1,5 @@
 from copy import deepcopy
+from unittest import mock
 
 import pytest
 import torch
@@ -9,8 +10,9 @@ from support.random_graphs import neurons
 from torch.nn import functional
 
 from nmcil.execution.extractor import Extractor
+from nmcil.execution.kernels.affine import moments
 from nmcil.execution.kernels.conv import SpikeConv
-from nmcil.execution.kernels.fused import FusedNeuron, moments
+from nmcil.execution.kernels.fused import FusedNeuron
 from nmcil.execution.neuron import fire as fire_in_torch
 from nmcil.execution.neuron import spikingjelly_lif
 from nmcil.graph import Neuron
@@ -113,28 +115,29 @@ def test_spikes_and_gradients_equal_spikingjellys(fire, neuron):
 
 
 @given(
-    st.integers(1, 7),
-    st.integers(1, 7),
-    st.integers(1, 20),
-    st.sampled_from([1, 5, 8, 16, 24, 32, 70, 128]),
-    st.sampled_from([1, 3]),
+    st.tuples(st.integers(1, 9), *[st.sampled_from([1, 2, 5, 6, 19])] * 2, st.integers(1, 20)),
+    st.sampled_from([1, 5, 8, 16, 24, 32, 70]),
+    st.sampled_from([1, 3, 5]),
     st.integers(1, 3),
     st.sampled_from([0, 0.2, 1]),
+    st.sampled_from([torch.float32, torch.bfloat16]),
+    st.integers(1, 3),
 )
-def test_the_event_convolution_equals_torchs(height, width, inputs, outputs, kernel, stride, rate):
+def test_the_spike_convolution_equals_torchs(shape, outputs, kernel, stride, rate, dtype, parts):
+    """On eighths every sum is exact, and is rounded once."""
     torch.manual_seed(0)
-    spikes = (torch.rand(3, height, width, inputs) < rate).float().requires_grad_()
-    weight = (torch.randint(-8, 9, (outputs, inputs, kernel, kernel)) / 8).requires_grad_()
-    ours = SpikeConv.apply(spikes, weight, stride)
-    theirs = functional.conv2d(spikes.permute(0, 3, 1, 2), weight, None, stride, kernel // 2).permute(
-        0, 2, 3, 1
-    )
-    assert torch.equal(ours, theirs)
-    upstream = torch.randint(-8, 9, ours.shape) / 8
-    for a, b in zip(
-        *(torch.autograd.grad(out, (spikes, weight), upstream) for out in (ours, theirs)), strict=True
-    ):
-        assert torch.equal(a, b)
+    spikes = (torch.rand(shape) < rate).to(dtype).requires_grad_()
+    weight = (torch.randint(-8, 9, (outputs, shape[3], kernel, kernel)) / 8).requires_grad_()
+    maps = functional.conv2d(spikes.float().movedim(3, 1), weight, None, stride, kernel // 2)
+    theirs = maps.movedim(1, 3).to(dtype)
+    upstream = (torch.randint(-8, 9, theirs.shape) / 8).to(dtype)
+
+    def with_gradients(out):
+        return out, *torch.autograd.grad(out, (spikes, weight), upstream)
+
+    with mock.patch("nmcil.execution.kernels.conv.part_count", return_value=parts):
+        ours = with_gradients(SpikeConv.apply(spikes, weight, stride))
+    torch.testing.assert_close(ours, with_gradients(theirs), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

@@ -1,20 +1,22 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from support.tiny import train_tiny
 from torch.nn import functional
 
-from nmcil.execution.kernels import dense, parts
+from nmcil.execution.kernels import dense, parts, team
 
 
 @pytest.fixture
 def two_threads(monkeypatch):
     """Even tiny work is cut in two, on any machine."""
     monkeypatch.setattr(parts, "SMALLEST_PART", 10)
-    monkeypatch.setattr(parts, "_usable_cores", lambda: 2)
+    monkeypatch.setattr(parts, "usable_cores", lambda: 2)
     with parts._torch_on(2):
         yield
 
@@ -23,12 +25,13 @@ def two_threads(monkeypatch):
 def test_results_do_not_depend_on_whether_the_parts_run_side_by_side(
     two_threads, monkeypatch, tmp_path, precision
 ):
-    weights, asked = [], []
-    for is_ready in (True, False):
-        monkeypatch.setattr(parts._Team, "is_ready", lambda _, ready=is_ready: asked.append(ready) or ready)
-        run = train_tiny(tmp_path / str(is_ready), backbone="resnet8", width=4, precision=precision)
+    weights, called = [], []
+    for helped in (True, False):
+        if not helped:
+            monkeypatch.setattr(team._Team, "call_helpers", lambda _, count: called.append(count))
+        run = train_tiny(tmp_path / str(helped), backbone="resnet8", width=4, precision=precision)
         weights.append(run.network().state_dict())
-    assert set(asked) == {True, False}
+    assert set(called) == {1}
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert torch.get_num_threads() == 2
 
@@ -49,22 +52,31 @@ def test_layers_in_parts_equal_torchs(two_threads):
     torch.testing.assert_close(ours, with_gradients(maps @ matrix.T), rtol=1e-4, atol=1e-3)
 
 
-def test_threads_rest_once_they_have_lost_what_they_saved():
-    team = parts._Team()
-    team.note(10.0)
-    team.note(-parts.MOST_CREDIT)
-    assert team.is_ready()
-    team.note(-2 * parts.TOLERATED_LOSS)
-    assert not team.is_ready()
+@team.shared_kernel
+def count_up(counts, scratch_size, part, parts):
+    scratch = np.ones(scratch_size)
+    counts[part] += scratch[part % scratch_size]
+
+
+def test_each_part_runs_once_whoever_brings_the_job():
+    def jobs(parts):
+        counts = np.zeros(parts)
+        for _ in range(3000):
+            count_up(parts, counts, 2000)
+        return counts.tolist()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(jobs, (2, 5))) == [[3000] * 2, [3000] * 5]
 
 
 def test_an_error_in_a_part_is_raised():
     with pytest.raises(ZeroDivisionError):
-        parts._Team().run(lambda part: 1 / (1 - part), 2)
+        team.in_parts(2, lambda part, _: 1 / (1 - part))
+    with pytest.raises(MemoryError):
+        count_up(2, np.zeros(2), 2**55)
 
 
-def test_omp_num_threads_outlasts_numbas_start():
-    code = "import torch; from nmcil.execution.kernels import parts; parts.in_parts(2, min); "
-    code += "print(torch.get_num_threads(), parts.thread_count())"
+def test_omp_num_threads_limits_the_parts():
+    code = "from nmcil.execution.kernels import parts; print(parts.part_count(10**9))"
     environment = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "1 1\n"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "1\n"

@@ -1,117 +1,25 @@
-"""A convolution of binary spikes whose output and weight gradient cost work only where a spike is.
+"""A convolution of binary spikes, from the kernels in `lookup` and `transposed`.
 
-An image's spikes are listed in memory order, so those under one row of the kernel are a stretch of the list,
-and a spike's position, less the stretch's origin, is the row of weights that it selects. Only the input's
-gradient, which is dense, is left to torch.
+Maps are float32 or bfloat16. The weights and the arithmetic are float32 either way.
 """
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy import ndarray
 from torch import Tensor
-from torch.nn import functional
 
-from nmcil.execution.kernels.dense import by_rows
-from nmcil.execution.kernels.parts import in_parts, part_count
-from nmcil.execution.kernels.rows import (
-    HELD_LANES,
-    LANES,
-    gather_one,
-    gather_three,
-    list_eight,
-    scatter_one,
-    scatter_three,
-)
+from nmcil.execution.kernels import lookup, transposed
+from nmcil.execution.kernels.blocks import from_tiles, to_tiles, zero_rows
+from nmcil.execution.kernels.halves import as_array
+from nmcil.execution.kernels.parts import part_count
+from nmcil.execution.kernels.rows import GROUP, HAS_PAIRS, LANES
 
-SET_BITS = np.array([sorted(range(8), key=lambda bit: not mask >> bit & 1) for mask in range(256)], np.uint32)
-
-
-@njit(cache=True, nogil=True)
-def _list_spikes(images: ndarray, events: ndarray, bounds: ndarray, part: int, parts: int) -> None:
-    """Positions in the flat image i of pixel p's spikes go to events[i, bounds[i, p] : bounds[i, p + 1]]."""
-    pixels = bounds.shape[1] - 1
-    channels = images.shape[1] // pixels
-    for index in range(len(images) * part // parts, len(images) * (part + 1) // parts):
-        image, listed, ends = images[index], events[index], bounds[index]
-        count, ends[0] = 0, 0
-        for pixel in range(pixels):
-            at, end = pixel * channels, (pixel + 1) * channels
-            while at + 8 <= end:
-                count = list_eight(image, at, SET_BITS, listed, count)
-                at += 8
-            while at < end:
-                # Writing always and advancing sometimes avoids a branch that no predictor can learn.
-                listed[np.uint64(count)] = at
-                count += image[np.uint64(at)] != 0
-                at += 1
-            ends[np.uint64(pixel + 1)] = count
-
-
-@njit(cache=True, nogil=True)
-def _walk(
-    events: ndarray,
-    bounds: ndarray,
-    geometry: ndarray,
-    tables: ndarray,
-    maps: ndarray,
-    forward: bool,
-    part: int,
-    parts: int,
-) -> None:
-    """Forward, fills `maps` from the weights in tables[0]; backward, adds `maps` into each part's table.
-
-    geometry is (H, W, in, stride), maps [images, H', W', out], tables [parts, tiles, k, k * in, lanes].
-    """
-    height, width, channels, stride = geometry[0], geometry[1], geometry[2], geometry[3]
-    images, rows, columns, outputs = maps.shape
-    _, tiles, kernel, span, lanes = tables.shape
-    pad = kernel // 2
-    table = tables[0] if forward else tables[part]
-    for image in range(images * part // parts, images * (part + 1) // parts):
-        listed, ends, out = events[image], bounds[image], maps[image].reshape(-1)
-        if forward:
-            for i in range(len(out)):
-                out[i] = 0
-        for tile in range(tiles):
-            for tap in range(kernel):
-                for row in range(rows):
-                    y = row * stride + tap - pad
-                    # A narrow layer's stretches are short, so one pass serves all three rows of the kernel.
-                    together = stride == 1 and kernel == 3 and 3 * lanes <= HELD_LANES and 0 < y < height - 1
-                    if not 0 <= y < height or (together and tap > 0):
-                        continue
-                    for column in range(columns):
-                        x = column * stride - pad
-                        start = ends[np.uint64(y * width + max(x, 0))]
-                        stop = ends[np.uint64(y * width + min(x + kernel, width))]
-                        at = (row * columns + column) * outputs + tile * lanes, -columns * outputs
-                        origin = (tile * kernel + tap) * span - (y * width + x) * channels, span
-                        if forward and together:
-                            gather_three(out, at, table, origin, listed, start, stop, lanes)
-                        elif forward:
-                            gather_one(out, at, table, origin, listed, start, stop, lanes)
-                        elif together:
-                            scatter_three(out, at, table, origin, listed, start, stop, lanes)
-                        else:
-                            scatter_one(out, at, table, origin, listed, start, stop, lanes)
-
-
-def _tiling(outputs: int) -> tuple[int, int]:
-    """The output channels rounded up to whole rows, and the lanes of a row."""
-    padded = -(-outputs // LANES[-1]) * LANES[-1]
-    return padded, next(lanes for lanes in LANES if padded % lanes == 0)
-
-
-def _listed(spikes: Tensor) -> tuple[Tensor, Tensor]:
-    images, height, width, channels = spikes.shape
-    events = torch.empty(images, height * width * channels + 8, dtype=torch.int32)
-    bounds = torch.empty(images, height * width + 1, dtype=torch.int32)
-    flat = spikes.detach().reshape(images, -1).numpy().view(np.int32)
-    in_parts(part_count(flat.size), _list_spikes, flat, events.numpy(), bounds.numpy())
-    return events, bounds
+# Synapses that take about as long as a neuron's kernel does for one value.
+FORWARD_SYNAPSES, BACKWARD_SYNAPSES = 100, 30
 
 
 class SpikeConv(torch.autograd.Function):
@@ -119,48 +27,68 @@ class SpikeConv(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, spikes: Tensor, weight: Tensor, stride: int) -> Tensor:
-        ctx.parts, (images, height, width, _) = part_count(4 * spikes.numel()), spikes.shape
-        events, bounds = _listed(spikes.contiguous())
-        ctx.save_for_backward(events, bounds, weight)
-        ctx.geometry = np.array([*spikes.shape[1:], stride])
-        outputs, channels, kernel, _ = weight.shape
-        padded, lanes = _tiling(outputs)
-        table = functional.pad(weight.detach().permute(2, 3, 1, 0), (0, padded - outputs))
-        table = table.reshape(1, kernel, kernel * channels, -1, lanes).permute(0, 3, 1, 2, 4).contiguous()
-        maps = spikes.new_empty(images, -(-height // stride), -(-width // stride), padded)
-        in_parts(
-            ctx.parts, _walk, events.numpy(), bounds.numpy(), ctx.geometry, table.numpy(), maps.numpy(), True
-        )
-        return maps[..., :outputs].contiguous()
+        (images, height, width, channels), (outputs, _, kernel, _) = spikes.shape, weight.shape
+        maps = spikes.new_empty(images, -(-height // stride), -(-width // stride), outputs)
+        bits, out = as_array(spikes), as_array(maps).reshape(images, -1, outputs)
+        if channels % GROUP:
+            bits = np.pad(bits, [(0, 0)] * 3 + [(0, -channels % GROUP)])
+        shape = -(-images // GROUP), height + kernel - 1, width + kernel - 1, bits.shape[3] // GROUP
+        by_image, by_channel = np.zeros(shape, np.uint32), np.zeros(shape, np.uint32)
+        windows, tiles = _windows(shape[1:], kernel, stride), _tiled(weight, 0, _places(channels, kernel))
+
+        parts = part_count(out.size * (channels * kernel**2 // FORWARD_SYNAPSES + 1))
+        lookup.encode(parts, bits.reshape(images, height, -1), by_channel, by_image)
+        lookup.weigh(parts, by_image, *windows, tiles, out)
+        ctx.save_for_backward(weight)
+        ctx.shape, ctx.stride, ctx.words = spikes.shape, stride, by_channel
+        return maps
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
-        events, bounds, weight = ctx.saved_tensors
-        outputs, channels, kernel, _ = weight.shape
-        (padded, lanes), parts = _tiling(outputs), ctx.parts
-        maps = (functional.pad(grad, (0, padded - outputs)) if padded > outputs else grad).contiguous()
-        tables = grad.new_zeros(parts, padded // lanes, kernel, kernel * channels, lanes)
-        in_parts(
-            parts, _walk, events.numpy(), bounds.numpy(), ctx.geometry, tables.numpy(), maps.numpy(), False
-        )
-        weight_grad = tables.sum(0).permute(0, 3, 1, 2).reshape(padded, kernel, kernel, channels)
-        spike_grad = None
+        (weight,), (images, height, width, channels) = ctx.saved_tensors, ctx.shape
+        maps, (outputs, _, kernel, _) = as_array(grad), weight.shape
+        parts = part_count(maps.size * (channels * kernel**2 // BACKWARD_SYNAPSES + 1))
+        places, windows = _places(channels, kernel), _windows(ctx.words.shape[1:], kernel, ctx.stride)
+        totals = _zero_tiles(parts, -(-outputs // LANES), len(windows[1]) * GROUP)
+
+        lines, factors = maps.reshape(*maps.shape[:2], -1), weight
+        if paired := HAS_PAIRS and grad.dtype == torch.bfloat16 and outputs % 2 == 0:
+            pairs = weight.reshape(-1, 2, channels, kernel, kernel).movedim(1, -1)
+            lines, factors = lines.view(np.float32), pairs.contiguous().bfloat16().view(torch.float32)
+        plan = transposed.plan(height, width, channels, len(factors), kernel, ctx.stride)
+        spike_grad, tiles = grad.new_empty(ctx.shape), _tiled(factors, 1, plan.places)
+        out = as_array(spike_grad).reshape(images, -1, channels)
+
+        lookup.weigh_backward(parts, ctx.words, *windows, maps.reshape(images, -1, outputs), totals)
         if ctx.needs_input_grad[0]:
-            geometry = ctx.geometry.tolist()
-            spike_grad = by_rows(
-                parts, lambda rows: _input_grad(grad[rows], weight, geometry), grad, geometry[:3]
-            )
-        return spike_grad, weight_grad[:outputs].permute(0, 3, 1, 2), None
+            transposed.spread(parts, lines, tiles, plan, paired, out, len(ctx.words))
+        weight_grad = weight.new_empty(weight.shape)
+        from_tiles(part_count(weight.numel()), totals, places, as_array(weight_grad).reshape(outputs, -1))
+        return spike_grad if ctx.needs_input_grad[0] else None, weight_grad, None
 
 
-def _input_grad(grad: Tensor, weight: Tensor, geometry: list[int]) -> Tensor:
-    height, width, channels, stride = geometry
-    if weight.shape[-1] == 1:  # a product and a spread beat the general routine
-        spread = grad.new_zeros(len(grad), height, width, channels)
-        spread[:, ::stride, ::stride] = grad @ weight[:, :, 0, 0]
-        return spread
-    spare = [(side - 1) % stride for side in (height, width)]
-    result = functional.conv_transpose2d(
-        grad.permute(0, 3, 1, 2), weight, None, stride, weight.shape[-1] // 2, spare
-    )
-    return result.permute(0, 2, 3, 1)
+@functools.lru_cache(256)
+def _windows(shape: tuple[int, int, int], kernel: int, stride: int) -> tuple[ndarray, ndarray]:
+    """Where each output pixel's window starts in a map of words, and the offsets within it, with one to spare."""
+    places = np.arange(np.prod(shape)).reshape(shape)
+    origins = places[: shape[0] - kernel + 1 : stride, : shape[1] - kernel + 1 : stride, 0]
+    return origins.flatten(), np.append(places[:kernel, :kernel], 0)
+
+
+@functools.lru_cache(256)
+def _places(channels: int, kernel: int) -> ndarray:
+    """An output's weights in a window's order. The channels that fill the last group have none, and get -1."""
+    places = np.arange(channels * kernel**2).reshape(channels, -1).T
+    return np.pad(places, [(0, 0), (0, -channels % GROUP)], constant_values=-1).flatten()
+
+
+def _zero_tiles(*shape: int) -> ndarray:
+    return zero_rows(math.prod(shape)).reshape(*shape, LANES)
+
+
+def _tiled(weight: Tensor, axis: int, places: ndarray) -> ndarray:
+    """[tiles, places, LANES], with the lanes along this axis of the weights."""
+    flat, channels = as_array(weight).reshape(-1), weight.shape[axis]
+    tiles, gap = _zero_tiles(-(-channels // LANES), len(places)), weight.shape[axis + 1 :].numel()
+    to_tiles(part_count(flat.size), flat, channels, gap, places, tiles)
+    return tiles

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nmcil.execution.kernels.parts import in_parts, part_count
+from nmcil.execution.kernels.parts import part_count
+from nmcil.execution.kernels.team import in_parts
 from nmcil.graph import Conv
 from nmcil.graph.nodes import Pair
 
 MACS_A_VALUE = 100  # take about as long as a neuron's kernel does for one value
+PYTHON_COST = 8  # a part that starts from Python must be so many times as large as a kernel's
 Sliding = tuple[Pair, Pair, Pair]  # stride, padding and dilation
 
 
@@ -39,6 +41,7 @@ def by_rows(parts: int, compute: Callable[[slice], Tensor], like: Tensor, shape:
 
     @torch.no_grad()
     def fill(part: int, parts: int) -> None:
+        torch.get_num_threads()  # a helper thread learns of torch's limit only when it first asks
         rows = slice(len(like) * part // parts, len(like) * (part + 1) // parts)
         result[rows] = compute(rows)
 
@@ -80,4 +83,4 @@ def _parts(x: Tensor, places: int, weight: Tensor) -> int:
     """One on a GPU, and where torch has threads of its own."""
     if not x.is_cpu or torch.get_num_threads() > 1:
         return 1
-    return part_count(places * (weight.numel() // MACS_A_VALUE + len(weight)))
+    return part_count(places * (weight.numel() // MACS_A_VALUE + len(weight)) // PYTHON_COST)

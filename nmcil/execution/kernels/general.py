@@ -8,6 +8,7 @@ from numba import njit
 from numpy import ndarray
 
 from nmcil.execution.kernels.halves import load, store
+from nmcil.execution.kernels.team import shared_kernel
 from nmcil.execution.kernels.tiles import ONE, ZERO, tiles
 
 
@@ -45,7 +46,7 @@ def _integrate(
                 kept[i] = membrane - spikes * threshold if subtracts or not spikes else ZERO
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@shared_kernel
 def fire(
     x: ndarray, shortcut: ndarray, affine: ndarray, neuron: ndarray, spikes: ndarray, part: int, parts: int
 ) -> None:
@@ -59,7 +60,7 @@ def fire(
                 store(out, i, _count(membrane[i], threshold, most))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@shared_kernel
 def fire_backward(
     x: ndarray,
     shortcut: ndarray,

@@ -11,7 +11,9 @@ from torch import Tensor
 
 
 def as_array(tensor: Tensor) -> ndarray:
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    """Its values in C order, shared where they already are."""
+    array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+    return array if array.flags.c_contiguous else as_array(tensor.contiguous())
 
 
 def load(array: ndarray, index: int) -> Any:

@@ -1,89 +1,158 @@
-"""Numba intrinsics that list events, and add the rows of a table that they choose to one row in registers.
+"""Numba intrinsics on rows of 16 float32 lanes, which LLVM fits to the processor's vectors.
 
-numba's own loops keep that row in memory and check for overlap at every event, which costs more than the
-additions themselves. A row has 8, 16, 32 or 64 float32 lanes; LLVM fits those to the processor's vectors.
+numba's own loops keep a sum in memory and check for overlap at every term, which costs more than the additions
+themselves. Arrays are contiguous, and are indexed as if flat. Nothing checks their bounds.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic as numba_intrinsic
+from numba.core.registry import cpu_target
 
-intrinsic: Any = numba_intrinsic  # its stub does not know that callers leave the first argument out
-LANES = (64, 32, 16, 8)
-HELD_LANES = 96  # what AVX2's sixteen registers hold, with room to spare
+from nmcil.execution.kernels.native import intrinsic
 
+LANES = 16
+GROUP = 4  # spikes that make one code, and codes in one word
+CODES = 1 << GROUP
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+# One instruction multiplies and adds two bfloat16 a lane. Older versions of LLVM declare it with other types.
+HAS_PAIRS = "+avx512bf16" in _FEATURES and binding.llvm_version_info >= (16,)
+HELD_ENTRIES, HELD_PRODUCTS = (8, 8) if "+avx512f" in _FEATURES else (4, 6)  # rows that the registers hold
 
-def _row_adder(gather: bool, taps: int) -> Any:
-    """add(maps, (at, map_gap), table, (first_row, table_gap), events, start, stop, lanes).
-
-    For each tap t, it pairs maps.flat[at + t * map_gap :][:lanes] with the table's rows
-    first_row + t * table_gap + events[start:stop]. Gathering adds those rows to it; scattering adds it to them.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        maps, table, events = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 2, 4)
-        )
-        start, stop, lanes = arguments[5:]
-        index = start.type
-
-        def by_tap(pair: Any) -> list[Any]:
-            first, gap = cgutils.unpack_tuple(builder, pair)
-            return [builder.add(first, builder.mul(gap, index(tap))) for tap in range(taps)]
-
-        for width in (width for width in LANES if width * taps <= HELD_LANES):
-            with builder.if_then(builder.icmp_signed("==", lanes, index(width))):
-                vector = ir.VectorType(ir.FloatType(), width).as_pointer()
-                homes = [builder.bitcast(builder.gep(maps, [at]), vector) for at in by_tap(arguments[1])]
-                rows = [builder.gep(builder.bitcast(table, vector), [row]) for row in by_tap(arguments[3])]
-                held = [cgutils.alloca_once_value(builder, builder.load(home, align=4)) for home in homes]
-                with cgutils.for_range_slice(builder, start, stop, index(1)) as (position, _):
-                    event = builder.zext(builder.load(builder.gep(events, [position])), index)
-                    for first, register in zip(rows, held, strict=True):
-                        row = builder.gep(first, [event])
-                        total = builder.fadd(builder.load(register), builder.load(row, align=4))
-                        builder.store(total, register if gather else row, align=4)
-                for home, register in zip(homes, held, strict=True) if gather else ():
-                    builder.store(builder.load(register), home, align=4)
-
-    @intrinsic
-    def add(
-        _: Any, maps: Any, at: Any, table: Any, row: Any, events: Any, start: Any, stop: Any, lanes: Any
-    ) -> Any:
-        index, pair = types.intp, types.UniTuple(types.intp, 2)
-        return types.void(maps, pair, table, pair, events, index, index, index), generate
-
-    return add
+_ROW, _WORDS, _HALVES = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), *map(ir.IntType, (32, 16))))
 
 
-gather_one, gather_three = _row_adder(True, 1), _row_adder(True, 3)
-scatter_one, scatter_three = _row_adder(False, 1), _row_adder(False, 3)
+class _Array:
+    """Emits the loads and stores of one argument. A row of int16 is bfloat16, as in `halves`."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self.builder, self.halves = builder, kind.dtype == types.int16
+        self.data = context.make_array(kind)(context, builder, value).data
+
+    def address(self, *offsets: Any) -> Any:
+        pointer = self.data
+        for offset in offsets:
+            pointer = self.builder.gep(pointer, [offset])
+        return pointer
+
+    def item(self, *offsets: Any) -> Any:
+        return self.builder.load(self.address(*offsets))
+
+    def row(self, *offsets: Any) -> Any:
+        builder, pointer = self.builder, self._row_address(offsets)
+        if not self.halves:
+            return builder.load(pointer, align=4)
+        words = builder.zext(builder.load(pointer, align=2), _WORDS)
+        return builder.bitcast(builder.shl(words, _WORDS(16)), _ROW)
+
+    def put(self, row: Any, *offsets: Any) -> None:
+        builder = self.builder
+        if self.halves:
+            bits = builder.bitcast(row, _WORDS)
+            odd = builder.and_(builder.lshr(bits, _WORDS(16)), _WORDS(1))
+            rounded = builder.add(builder.add(bits, _WORDS(0x7FFF)), odd)
+            row = builder.trunc(builder.lshr(rounded, _WORDS(16)), _HALVES)
+        builder.store(row, self._row_address(offsets), align=2)
+
+    def _row_address(self, offsets: tuple[Any, ...]) -> Any:
+        return self.builder.bitcast(self.address(*offsets), (_HALVES if self.halves else _ROW).as_pointer())
+
+
+def _generator(emit: Callable[..., None], kinds: tuple[Any, ...]) -> tuple[Any, Any]:
+    """What an intrinsic returns, for emit(builder, *arguments). Arrays arrive as `_Array`, and the rest as intp."""
+    kinds = tuple(kind if isinstance(kind, types.Array) else types.intp for kind in kinds)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pairs = zip(kinds, values, strict=True)
+        emit(builder, *(v if kind == types.intp else _Array(context, builder, kind, v) for kind, v in pairs))
+
+    return types.void(*kinds), generate
 
 
 @intrinsic
-def list_eight(_: Any, values: Any, at: Any, set_bits: Any, events: Any, count: Any) -> Any:
-    """Appends the positions of the non-zeros in values[at : at + 8] to events[:count]; returns the new count.
+def copy_row(_: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
+    """target[to:][:LANES] = source[at:][:LANES]"""
 
-    It writes eight entries whatever their number. Row m of `set_bits` lists the bits that are set in m.
+    def emit(_: Any, target: _Array, to: Any, source: _Array, at: Any) -> None:
+        target.put(source.row(at), to)
+
+    return _generator(emit, (target, to, source, at))
+
+
+@intrinsic
+def add_rows(_: Any, target: Any, to: Any, base: Any, source: Any, at: Any) -> Any:
+    """target[to:][:LANES] = target[base:][:LANES] + source[at:][:LANES]"""
+
+    def emit(builder: Any, target: _Array, to: Any, base: Any, source: _Array, at: Any) -> None:
+        target.put(builder.fadd(target.row(base), source.row(at)), to)
+
+    return _generator(emit, (target, to, base, source, at))
+
+
+def _window_loop(held: int, share: int, term: Callable[..., Any]) -> Any:
+    """loop(sums, first, values, origins, offsets, count, table) adds `count` terms to `held` rows from the `first`.
+
+    Row r's term k comes from values[origins[r // share] + offsets[k]], its place r % share, and table[k].
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        at, count = arguments[1], arguments[4]
-        eight = ir.VectorType(ir.IntType(32), 8)
+    def emit(builder: Any, sums: _Array, first: Any, values: _Array, *rest: Any) -> None:
+        (origins, offsets, count, table), index = rest, first.type
+        homes = [builder.mul(builder.add(first, index(row)), index(LANES)) for row in range(held)]
+        starts = [origins.item(builder.udiv(first, index(share)), index(i)) for i in range(held // share)]
+        registers = [cgutils.alloca_once_value(builder, sums.row(home)) for home in homes]
+        with cgutils.for_range(builder, count) as loop:
+            found = [values.item(start, offsets.item(loop.index)) for start in starts]
+            for row, register in enumerate(registers):
+                total = term(
+                    builder, builder.load(register), found[row // share], row % share, table, loop.index
+                )
+                builder.store(total, register)
+        for home, register in zip(homes, registers, strict=True):
+            sums.put(builder.load(register), home)
 
-        def vector_at(position: int, offset: Any) -> Any:
-            array = context.make_array(signature.args[position])(context, builder, arguments[position])
-            return builder.bitcast(builder.gep(array.data, [offset]), eight.as_pointer())
+    @intrinsic
+    def loop(
+        _: Any, sums: Any, first: Any, values: Any, origins: Any, offsets: Any, count: Any, table: Any
+    ) -> Any:
+        return _generator(emit, (sums, first, values, origins, offsets, count, table))
 
-        active = builder.icmp_unsigned("!=", builder.load(vector_at(0, at), align=4), eight([0] * 8))
-        mask = builder.zext(builder.bitcast(active, ir.IntType(8)), at.type)
-        offsets = builder.load(vector_at(2, builder.mul(mask, at.type(8))), align=4)
-        base = builder.insert_element(eight(None), builder.trunc(at, eight.element), eight.element(0))
-        base = builder.shuffle_vector(base, base, eight([0] * 8))
-        builder.store(builder.add(base, offsets), vector_at(3, count), align=4)
-        return builder.add(count, builder.ctpop(mask))
+    return loop
 
-    return types.intp(values, types.intp, set_bits, events, types.intp), generate
+
+def _add_entry(builder: Any, total: Any, word: Any, place: int, table: _Array, k: Any) -> Any:
+    """The table is [terms, CODES, LANES]. Each byte of the word is a code times LANES, which saves a shift."""
+    code = builder.trunc(builder.lshr(word, word.type(8 * place)), ir.IntType(8))
+    return builder.fadd(total, table.row(builder.mul(k, k.type(CODES * LANES)), builder.zext(code, k.type)))
+
+
+def _factors(builder: Any, value: Any, table: _Array, k: Any) -> tuple[Any, Any]:
+    first = builder.insert_element(_ROW(None), value, _WORDS.element(0))
+    return builder.shuffle_vector(first, first, _WORDS(0)), table.row(builder.mul(k, k.type(LANES)))
+
+
+def _add_product(builder: Any, total: Any, value: Any, _: int, table: _Array, k: Any) -> Any:
+    product = builder.fmul(*_factors(builder, value, table, k), flags=["contract"])
+    return builder.fadd(total, product, flags=["contract"])
+
+
+class _Bfloat(ir.HalfType):
+    """llvmlite has no such type."""
+
+    def __str__(self) -> str:
+        return "bfloat"
+
+
+def _add_two_products(builder: Any, total: Any, value: Any, _: int, table: _Array, k: Any) -> Any:
+    """The value and each lane of the table hold the bits of two bfloat16."""
+    pairs = ir.VectorType(_Bfloat(), 2 * LANES)
+    kind, name = ir.FunctionType(_ROW, [_ROW, pairs, pairs]), "llvm.x86.avx512bf16.dpbf16ps.512"
+    factors = (builder.bitcast(factor, pairs) for factor in _factors(builder, value, table, k))
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [total, *factors])
+
+
+add_entries = _window_loop(HELD_ENTRIES, GROUP, _add_entry)
+add_products = _window_loop(HELD_PRODUCTS, 1, _add_product)
+add_pair_products = _window_loop(HELD_PRODUCTS, 1, _add_two_products) if HAS_PAIRS else add_products

@@ -5,6 +5,7 @@ from numba import njit
 from numpy import ndarray
 
 from nmcil.execution.kernels.halves import load, store
+from nmcil.execution.kernels.team import shared_kernel
 from nmcil.execution.kernels.tiles import ONE, ZERO, tiles
 
 
@@ -28,7 +29,7 @@ def _integrate(
                 after[i] = load(values, i) * scale[i] + shift[i] + kept
 
 
-@njit(cache=True, nogil=True)
+@shared_kernel
 def fire(
     x: ndarray,
     shortcut: ndarray,
@@ -45,10 +46,10 @@ def fire(
         for step in range(len(spikes)):
             out, membrane = spikes[step, start : start + tile], membranes[step + 1]
             for i in range(len(out)):
-                store(out, i, ONE if membrane[i] >= threshold else ZERO)
+                store(out, i, np.float32(membrane[i] >= threshold))
 
 
-@njit(cache=True, nogil=True)
+@shared_kernel
 def fire_backward(
     x: ndarray,
     shortcut: ndarray,

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-TILE = 2048
+TILE = 1024
 ZERO, ONE = np.float32(0), np.float32(1)
 
 

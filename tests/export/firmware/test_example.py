@@ -20,7 +20,8 @@ def test_the_example_learns_two_digits_and_its_export_verifies(tmp_path):
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
     ).stdout
     before, after, restored = (int(right) / 397 for right in re.findall(r"(\d+) of 397 right", printed))
-    assert 0.7 < before < 0.81 and after > before + 0.08 and restored == after
+    # Eight digits are four fifths of the samples, so only the new ones can take it past that.
+    assert 0.7 < before < 0.81 and after > 0.83 and restored == after
 
     verified = export.verify(tmp_path / "network", tmp_path / "run")
     assert verified["passed"] and verified["exact"]

@@ -1,0 +1,131 @@
+"""Helper threads that take the parts of a job as they come to them.
+
+The thread with the job takes parts too, and waits only for those that a helper has begun. So a helper whose core
+another program holds delays nobody, where OpenMP's threads would all wait a time slice for it at every kernel.
+"""
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+from numba import njit
+from numpy import ndarray
+
+from nmcil.execution.kernels.native import add, call, pack, pause, read, write
+
+PATIENCE = 50_000  # pauses, about a millisecond, after which a waiting thread gives up its core
+LEFT, DONE, FAILED, PARTS, ENTRY, ARGUMENTS, SLEEP, DISMISSED = range(8)  # the cells of the board
+
+usable_cores = functools.cache(cpu_count)
+
+
+def shared_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compiles function(*arguments, part, parts). The result takes (parts, *arguments), and runs each part."""
+    options: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    inner = njit(**options)(function)
+    # numba's cache cannot tell closures or kernels as arguments apart, so each kernel gets a copy of `_launch`.
+    code = _launch.__code__.replace(co_filename=function.__code__.co_filename)
+    copy = FunctionType(code, globals() | {"_kernel": inner})
+    copy.__qualname__ = f"{function.__module__}.{function.__name__}"
+    launch = njit(cache=True, nogil=True)(copy)
+    return lambda parts, *arguments: _team(os.getpid()).run(launch, parts, arguments)
+
+
+@njit(cache=True, inline="always")
+def share(count: int, part: int, parts: int) -> tuple[int, int]:
+    """Where a part of `count` things starts and stops."""
+    return count * part // parts, count * (part + 1) // parts
+
+
+def in_parts(parts: int, work: Callable[[int, int], None]) -> None:
+    """Calls work(part, parts) for each part, from Python. It should be long, and release the GIL."""
+    team = _team(os.getpid())
+    team.board[DISMISSED] = 1
+    offers = {part: team.pool.submit(work, part, parts) for part in range(1, parts)}
+    work(0, parts)
+    for part in reversed(list(offers)):
+        if offers[part].cancel():
+            del offers[part]
+            work(part, parts)
+    for offer in offers.values():
+        offer.result()
+
+
+class _Team:
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(max(1, usable_cores() - 1), "nmcil")
+        self.helpers: list[Future[None]] = []
+        self.board, self.in_use = np.zeros(8, np.int64), threading.Lock()
+        sleep = ctypes.CDLL("kernel32").Sleep if sys.platform == "win32" else ctypes.CDLL(None).usleep
+        self.board[SLEEP] = ctypes.cast(sleep, ctypes.c_void_p).value or 0
+
+    def run(self, launch: Callable[..., int], parts: int, arguments: tuple[Any, ...]) -> None:
+        if parts == 1:
+            failed = launch(np.zeros(8, np.int64), parts, *arguments)
+        else:
+            with self.in_use:
+                self.call_helpers(parts - 1)
+                failed = launch(self.board, parts, *arguments)
+        if failed:  # the only error that a kernel can raise
+            raise MemoryError
+
+    def call_helpers(self, count: int) -> None:
+        self.board[DISMISSED] = 0
+        self.helpers = [helper for helper in self.helpers if not helper.done()]
+        self.helpers += [self.pool.submit(_help, self.board) for _ in range(count - len(self.helpers))]
+
+
+@functools.cache
+def _team(process: int) -> _Team:
+    """A forked process has none of its parent's threads."""
+    return _Team()
+
+
+_kernel: Any = None
+
+
+def _launch(board: ndarray, parts: int, *arguments: Any) -> int:
+    entry, address = pack(_kernel, arguments)
+    return _lead(board, entry, address, parts)
+
+
+@njit(cache=True)
+def _lead(board: ndarray, entry: int, arguments: int, parts: int) -> int:
+    board[DONE], board[FAILED], board[PARTS], board[ENTRY], board[ARGUMENTS] = 0, 0, parts, entry, arguments
+    write(board, LEFT, parts)
+    _take_parts(board)
+    waited = 0
+    while read(board, DONE) < parts:
+        waited += 1
+        pause()
+        if waited > PATIENCE:
+            call(board[SLEEP], 1, 0, 0)
+    return board[FAILED]
+
+
+@njit(cache=True, nogil=True)
+def _help(board: ndarray) -> None:
+    waited = 0
+    while waited < PATIENCE and not read(board, DISMISSED):
+        waited = 0 if _take_parts(board) else waited + 1
+        pause()
+
+
+@njit(cache=True)
+def _take_parts(board: ndarray) -> int:
+    taken = 0
+    while read(board, LEFT) > 0:
+        left = add(board, LEFT, -1)
+        if left > 0:  # the job cannot change now, until this part is done
+            add(board, FAILED, call(board[ENTRY], board[ARGUMENTS], board[PARTS] - left, board[PARTS]))
+            add(board, DONE, 1)
+            taken += 1
+    return taken
