@@ -11,7 +11,7 @@ from nmcil.execution.neuron import SpikeCount
 
 # The blocks at each multiple of the width.
 RESNETS = {"resnet8": {1: 1, 2: 1, 4: 1}, "resnet19": {2: 3, 4: 3, 8: 2}}
-backbone_layout = namedtuple("Layout", "backbone width input_shape stem_stride", defaults=[1])
+backbone_layout = namedtuple("backbone_layout", "backbone width input_shape stem_stride", defaults=[1])
 
 
 def spikingjelly_neuron():
