@@ -74,23 +74,22 @@ def load(rounds):
     print_table(["Run", "Quiet, s", "Busy, s", "Busy, one thread, s", "Ratio", "Same weights"], rows)
 
 
-def cold(_):
-    one_core, seconds = {min(os.sched_getaffinity(0))}, []
+def demo_twice():
+    """The seconds of a first demo and of a second, and the lines that it prints."""
+    seconds = []
     with TemporaryDirectory() as home:
         caches = {name: f"{home}/{name}" for name in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "MPLCONFIGDIR")}
         for _ in range(2):
-            start = time.perf_counter()
-            done = subprocess.run(
-                [sys.executable, "-m", "nmcil", "demo"],
-                cwd=home,
-                env=DEFAULT | caches,
-                preexec_fn=lambda: os.sched_setaffinity(0, one_core),
-                check=True,
-                stdout=subprocess.PIPE,
-            )
+            start, command = time.perf_counter(), [sys.executable, "-m", "nmcil", "demo"]
+            printed = subprocess.check_output(command, cwd=home, env=DEFAULT | caches)
             seconds.append(time.perf_counter() - start)
-    figures = *(f"{each:.1f}" for each in seconds), f"{seconds[0] / seconds[1]:.2f}"
-    print_table(["First demo, s", "Second, s", "Ratio", "Lines"], [[*figures, len(done.stdout.splitlines())]])
+    return *seconds, len(printed.splitlines())
+
+
+def cold(rounds):
+    first, second, lines = zip(*(demo_twice() for _ in range(rounds)), strict=True)
+    figures = spread(first, 1), spread(second, 1), ratio(first, second), lines[0]
+    print_table(["First demo, s", "Second, s", "Ratio", "Lines"], [figures])
 
 
 if __name__ == "__main__":

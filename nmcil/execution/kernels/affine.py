@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from numpy import ndarray
 from torch import Tensor
 
@@ -97,16 +96,9 @@ def tiled(*rows: ndarray) -> ndarray:
     return repeated
 
 
-@njit(cache=True)
 def per_channel(sums: ndarray, channels: int) -> ndarray:
     """[parts, 2, tile] to [2, channels]."""
-    totals = np.zeros((2, channels))
-    for part in range(len(sums)):
-        for kind in range(2):
-            for start in range(0, sums.shape[2], channels):
-                for channel in range(channels):
-                    totals[kind, channel] += sums[part, kind, start + channel]
-    return totals
+    return np.add.reduce(np.add.reduce(sums, 0, np.float64).reshape(2, -1, channels), 1)
 
 
 def _channel_sums(x: Tensor, y: Tensor) -> ndarray:

@@ -65,22 +65,27 @@ def call(_: Any, entry: Any, arguments: Any, part: Any, parts: Any) -> Any:
 
 @intrinsic
 def pack(_: Any, kernel: Any, arguments: Any) -> Any:
-    """The two addresses with which `call` runs kernel(*arguments, part, parts), until our caller returns."""
+    """The two addresses with which `call` runs kernel(*arguments, part, parts), until our caller returns.
+
+    `kernel` is the address of a function that numba has compiled for exactly those types.
+    """
+    kinds = *arguments, types.int64, types.int64
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        compiled = kernel.dispatcher.get_compile_result(types.void(*arguments, types.int64, types.int64))
-        context.add_linking_libs([compiled.library])
-        stored = cgutils.alloca_once_value(builder, _uncounted(builder, arguments, values[1]))
+        job = cgutils.make_anonymous_struct(builder, [values[0], _uncounted(builder, arguments, values[1])])
+        stored = cgutils.alloca_once_value(builder, job)
         entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("entry"))
         entry.linkage, inner = "internal", ir.IRBuilder(entry.append_basic_block())
-        given = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(entry.args[0], stored.type)))
-        status, _ = context.call_internal_no_propagate(
-            inner, compiled.fndesc, compiled.signature, [*given, *entry.args[1:]]
+        address, given = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(entry.args[0], stored.type)))
+        function = inner.inttoptr(
+            address, context.call_conv.get_function_type(types.void, kinds).as_pointer()
         )
+        passed = *cgutils.unpack_tuple(inner, given), *entry.args[1:]
+        status, _ = context.call_conv.call_function(inner, function, types.void, kinds, passed)
         inner.ret(inner.zext(status.is_error, _WORD))
         return cgutils.pack_array(builder, [builder.ptrtoint(each, _WORD) for each in (entry, stored)])
 
-    return types.UniTuple(types.int64, 2)(kernel, arguments), generate
+    return types.UniTuple(types.int64, 2)(types.int64, arguments), generate
 
 
 def _uncounted(builder: Any, kind: Any, value: Any) -> Any:

@@ -64,11 +64,9 @@ def fire_backward(
     """Fills `current_grad` (summed over the steps if x is static), and the sums of it and of it times x."""
     tile = sums.shape[2]
     steps, decay, threshold = len(spike_grad), neuron[0], neuron[1]
-    membranes = np.empty((steps + 1, tile), np.float32)
-    carried, total = np.empty(tile, np.float32), np.empty(tile, np.float32)
+    membranes = np.zeros((steps + 3, tile), np.float32)
+    membranes, carried, total = membranes[:-2], membranes[-2], membranes[-1]
     first, second = sums[part, 0], sums[part, 1]
-    for i in range(tile):
-        membranes[0, i] = ZERO
     for start in tiles(x.shape[1], tile, part, parts):
         _integrate(x, shortcut, affine, neuron, start, membranes)
         for i in range(tile):

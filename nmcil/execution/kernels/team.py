@@ -11,12 +11,11 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 from joblib import cpu_count
-from numba import njit
+from numba import int64, njit, typeof, void
 from numpy import ndarray
 
 from nmcil.execution.kernels.native import add, call, pack, pause, read, write
@@ -30,13 +29,17 @@ usable_cores = functools.cache(cpu_count)
 def shared_kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiles function(*arguments, part, parts). The result takes (parts, *arguments), and runs each part."""
     options: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    inner = njit(**options)(function)
-    # numba's cache cannot tell closures or kernels as arguments apart, so each kernel gets a copy of `_launch`.
-    code = _launch.__code__.replace(co_filename=function.__code__.co_filename)
-    copy = FunctionType(code, globals() | {"_kernel": inner})
-    copy.__qualname__ = f"{function.__module__}.{function.__name__}"
-    launch = njit(cache=True, nogil=True)(copy)
-    return lambda parts, *arguments: _team(os.getpid()).run(launch, parts, arguments)
+    kernel, addresses = njit(cache=True, **options)(function), {}
+
+    def run(parts: int, *arguments: Any) -> None:
+        # All that numba's types depend on, found far quicker than those.
+        key = tuple((a.dtype, a.ndim, a.flags.num) if type(a) is ndarray else type(a) for a in arguments)
+        if key not in addresses:
+            compiled = kernel.get_compile_result(void(*map(typeof, arguments), int64, int64))
+            addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        _team(os.getpid()).run(parts, addresses[key], arguments)
+
+    return run
 
 
 @njit(cache=True, inline="always")
@@ -67,13 +70,13 @@ class _Team:
         sleep = ctypes.CDLL("kernel32").Sleep if sys.platform == "win32" else ctypes.CDLL(None).usleep
         self.board[SLEEP] = ctypes.cast(sleep, ctypes.c_void_p).value or 0
 
-    def run(self, launch: Callable[..., int], parts: int, arguments: tuple[Any, ...]) -> None:
+    def run(self, parts: int, kernel: int, arguments: tuple[Any, ...]) -> None:
         if parts == 1:
-            failed = launch(np.zeros(8, np.int64), parts, *arguments)
+            failed = _launch(np.zeros(8, np.int64), parts, kernel, *arguments)
         else:
             with self.in_use:
                 self.call_helpers(parts - 1)
-                failed = launch(self.board, parts, *arguments)
+                failed = _launch(self.board, parts, kernel, *arguments)
         if failed:  # the only error that a kernel can raise
             raise MemoryError
 
@@ -89,11 +92,9 @@ def _team(process: int) -> _Team:
     return _Team()
 
 
-_kernel: Any = None
-
-
-def _launch(board: ndarray, parts: int, *arguments: Any) -> int:
-    entry, address = pack(_kernel, arguments)
+@njit(cache=True, nogil=True)
+def _launch(board: ndarray, parts: int, kernel: int, *arguments: Any) -> int:
+    entry, address = pack(kernel, arguments)
     return _lead(board, entry, address, parts)
 
 
