@@ -7,7 +7,7 @@ from typing import NamedTuple
 import nir
 import numpy as np
 
-from hw_sim.engine import kernels
+from hw_sim.engine import kernels, lookup
 from hw_sim.engine.signals import Signal, as_frames, as_words, blank_marks
 from hw_sim.graph.geometry import LANES, Window, aligned
 from hw_sim.graph.nodes import Node
@@ -58,9 +58,15 @@ class Synapses:
         per_tap = np.pad(per_tap, ((0, source.pitch - source.channels), (0, 0), (0, 0)))
         self.fan_out = _fan_out(per_tap, *node.windows)
         self.useful = as_words(self.fan_out)
+        hears_spikes = all(source.spiking for source in node.sources)
+        self.lookup = (
+            lookup.Lookup(node, self.bias, self.fan_out) if hears_spikes and lookup.suits(node) else None
+        )
 
     def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> Operations:
         """Add its answer to totals [steps, samples, slots], and return the operations that took."""
+        if self.lookup and signal.values is None:
+            return Operations(self.lookup.add_to(totals, signal, overwrite), 0, 0)
         operations = kernels.scatter(
             *signal.events(),
             self.useful,

@@ -50,6 +50,22 @@ def test_random_graphs_match_torch_and_the_definitions(seed, analog):
     assert_matches_dense(graph, inputs, hw_sim.simulate(graph, inputs, dt=DT, record=True))
 
 
+@given(
+    shape=st.tuples(st.integers(1, 16), st.integers(5, 8), st.integers(5, 8)),
+    outputs=st.sampled_from([9, 16, 30]),
+    window=st.tuples(*[st.tuples(st.integers(low, low + 2), st.integers(low, low + 1)) for low in (1, 1, 0)]),
+    dilation=st.integers(1, 2),
+    steps=st.integers(1, 5),
+)
+def test_a_convolution_of_few_spiking_channels_matches_torch(shape, outputs, window, dilation, steps):
+    (taps, stride, padding), rng = window, np.random.default_rng(0)
+    weight, bias = (np.float32(rng.integers(-3, 4, size)) for size in ((outputs, shape[0], *taps), outputs))
+    stride, padding, dilation = np.array([stride, padding, (dilation, dilation)])
+    graph = chain(shape, lif(shape), nir.Conv2d(shape[1:], weight, stride, padding, dilation, 1, bias))
+    events = random_events(graph, 3, steps, rate=0.3)
+    assert_matches_dense(graph, events, hw_sim.simulate(graph, events, dt=DT, record=True))
+
+
 @pytest.mark.parametrize("extractors", [1, 3])
 def test_an_export_on_a_static_image_matches_torch_bit_for_bit(extractors):
     graph = resnet(12, shape=(3, 16, 16), extractors=extractors)
