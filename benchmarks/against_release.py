@@ -13,7 +13,7 @@ from measure import print_table, ratio
 # Each tree runs its own benchmarks' code, once for each line that it is sent.
 WORKER = """
 import sys, time
-import run, simulator, step
+import run, simulator, step, torch
 layout, data = step.backbone_layout("resnet8", 16, (3, 32, 32)), run.small_cifar100()
 if hasattr(step, "TRAINED_RATE"):  # both sides fire as they do when they start
     steps = [step.training_step("nmcil", each, layout, 64, "cpu", None) for each in ("float32", "bfloat16")]
@@ -27,6 +27,8 @@ work = {
     "The default run, shortened": lambda: run.ours("digits", {"epochs": 3}),
     "The simulator, 5 times": lambda: [simulate() for _ in range(5)],
 }
+if not torch.cpu._is_avx512_bf16_supported():  # emulated, which no run chooses
+    del work["5 steps, bfloat16"]
 print("|".join(work), flush=True)
 for line in sys.stdin:
     start = time.perf_counter()
