@@ -11,6 +11,10 @@ _COSTS = {
     "flash_bytes": ("Flash", "B"),
     "ram_bytes": ("RAM", "B"),
 }
+_NO_GAIN = (
+    "The network is unchanged, since no cheaper one was surely within the drop. "
+    "Raise --max-drop or --effort, or cap the cost instead."
+)
 
 
 def show_fit(result: Result, verbose: bool = False) -> None:
@@ -21,7 +25,7 @@ def show_fit(result: Result, verbose: bool = False) -> None:
     judges = " and ".join(f"{result[key]:,} {kind}" for kind, key in counts.items() if result[key])
     say(f"{result['source']} on {result['target']}, judged on {judges}", "bold")
     curve = result["curve"]
-    everything = verbose or not result["passed"]
+    everything = verbose or not result["passed"] or curve[0]["chosen"]
     _show_curve([point for point in curve if everything or point is curve[0] or point["chosen"]])
     if result["passed"]:
         _show_outcome(result)
@@ -58,6 +62,8 @@ def _show_outcome(result: Result) -> None:
         notes.append(("Relearnt on", _material(result)))
     if not result["finished"]:
         notes.append(("Search", "The time ran out. --resume goes on from here."))
+    elif result["curve"][0]["chosen"] and len(result["curve"]) > 1:
+        notes.append(("Search", _NO_GAIN))
     show_notes(notes)
     say()
     say_whole(f"Run: {result['run']}")

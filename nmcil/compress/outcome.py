@@ -25,6 +25,10 @@ class Point:
         """One standard error is held back, since choosing the cheapest point that passes favours lucky ones."""
         return max_drop is None or self.drop + self.drop_error <= max_drop
 
+    def narrowly_misses(self, max_drop: float | None) -> bool:
+        """Whether it fails, though its drop is no more than one standard error above the allowed one."""
+        return max_drop is not None and -self.drop_error < self.drop - max_drop <= self.drop_error
+
     def to_json(self) -> dict[str, Any]:
         extractors = self.network.extractors
         return {

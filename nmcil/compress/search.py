@@ -34,6 +34,7 @@ LARGE = 1e8  # dense MACs a sample
 FAR = 4  # times over its caps: nearer than that, a network is only cut
 STUDENT_SIZES, CAPPED_STUDENT = (1 / 16, 1 / 4, 1), 1 / 4  # in MACs of the newest extractor
 STUDENT_RECOVERIES = 3  # a fresh network trains for as long as this many
+SECOND_CHANCES = 2  # further trainings of a fresh network that misses narrowly
 
 Attempt = Callable[[], tuple[str, Candidate] | None]
 
@@ -91,8 +92,7 @@ class Search:
             # The largest costs about four times the one before, and pays only far under the original's cost.
             if size == 1 and 4 * FAR * budget.load(self.curve[-1].cost) > budget.load(self.original.cost):
                 break
-            rounds_after = 1 if budget.caps_cost else PATIENCE + 2
-            point = self._round(partial(self._student, size), 1.25, rounds_after / STUDENT_RECOVERIES)
+            point = self._taught_student(size)
             if point and point.within(budget.max_drop):
                 self._walk(point)
                 best = self._best()
@@ -100,6 +100,15 @@ class Search:
                     return
                 break
         self._walk(self.original)
+
+    def _taught_student(self, size: float) -> Point | None:
+        """A narrow miss is trained on, which costs less than the next size and needs no more energy."""
+        then = (1 if self.budget.caps_cost else PATIENCE + 2) / STUDENT_RECOVERIES
+        point = self._round(partial(self._student, size), 1.25, then)
+        for _ in range(SECOND_CHANCES):
+            if point and point.narrowly_misses(self.budget.max_drop):
+                point = self._round(partial(self._uncut, point), 1.25, then)
+        return point
 
     def _walk(self, start: Point) -> None:
         """Cuts again and again. A cut that loses too much is undone, and its step is eased or given up."""
@@ -163,14 +172,19 @@ class Search:
                 break
         return "fresh network", Candidate(network)
 
+    def _uncut(self, start: Point) -> tuple[str, Candidate]:
+        """A copy that is ready to be trained or cut."""
+        network = deepcopy(start.network)
+        self.distiller.settle(network, keep_function=True)
+        return "more training", Candidate(network, start.importance)
+
     def _best_cut(self, start: Point, keeps: dict[str, float]) -> tuple[str, Candidate] | None:
         """Tries each step with a brief recovery, and takes the one that loses least for what it saves.
 
         Trials of a large network are slow, and the first cuts shrink it most. So there, the first harmless
         cut is taken at once.
         """
-        distiller, whole = self.distiller, Candidate(deepcopy(start.network), start.importance)
-        distiller.settle(whole.network, keep_function=True)
+        distiller, (_, whole) = self.distiller, self._uncut(start)
         load, loss, trials = self._quick_load(whole.network), distiller.probe_loss(whole.network), []
         large = macs(whole.network) > LARGE
         for change, keep in keeps.items():

@@ -111,6 +111,36 @@ def test_a_positive_drop_takes_the_cheapest_network_within_it(trained, within_dr
     assert within_drop["relearnt_on_tasks"] == [1, 2] and within_drop["held_back_samples"] == 12
 
 
+def judged_as(monkeypatch, drops):
+    """The judge gives these drops in turn and then a large one, each with a standard error of 0.6."""
+    scores = ((100.0, 0.0, 0.0), *((100.0 - drop, drop, 0.6) for drop in drops))
+    remaining = itertools.chain(scores, itertools.repeat((50.0, 50.0, 0.6)))
+    monkeypatch.setattr(search.Judge, "score", lambda *_: next(remaining))
+
+
+@pytest.mark.parametrize(
+    ("drops", "changes"),
+    [
+        ([0.55, 0.3], ["fresh network", "more training"]),
+        ([1.7, 0.3], ["fresh network", "fresh network"]),
+        ([1.5, 1.2, 0.9, 0.3], ["fresh network", "more training", "more training", "fresh network"]),
+    ],
+)
+def test_a_student_that_misses_narrowly_is_trained_on(trained, tmp_path, monkeypatch, drops, changes):
+    judged_as(monkeypatch, drops)
+    result = export.fit(trained, out=tmp_path / "fit", **BY_DROP | {"max_drop": 1})
+    tried = result["curve"][1 : len(drops) + 1]
+    assert [point["change"] for point in tried] == changes
+    assert tried[-1]["chosen"]
+
+
+def test_a_search_that_keeps_the_original_shows_what_it_tried(trained, tmp_path, monkeypatch):
+    judged_as(monkeypatch, [])
+    words = ["--target", "cmos45", "--max-drop", "1", "--out", str(tmp_path / "fit")]
+    printed = " ".join(CliRunner().invoke(cli.app, ["fit", str(trained.path), *words]).stdout.split())
+    assert "undone" in printed and "The network is unchanged" in printed
+
+
 def test_a_broken_search_is_resumed_or_started_again(trained, within_drop, tmp_path, monkeypatch):
     finish, calls = search.Search._finish, []
 
