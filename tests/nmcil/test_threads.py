@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,11 @@ from support.tiny import train_tiny
 from torch.nn import functional
 
 from nmcil.execution.kernels import dense, parts, team
+
+
+@pytest.fixture(autouse=True)
+def helped_on_a_busy_machine_too(monkeypatch):
+    monkeypatch.setattr(team, "SHORT_JOB", 0)
 
 
 @pytest.fixture
@@ -67,6 +73,19 @@ def test_each_part_runs_once_whoever_brings_the_job():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(jobs, (2, 5))) == [[3000] * 2, [3000] * 5]
+
+
+@pytest.mark.parametrize(("share", "size", "helped"), [(1, 10, True), (0.5, 10, False), (0.5, 1000, True)])
+def test_short_jobs_get_no_helper_while_other_programs_take_the_core(monkeypatch, share, size, helped):
+    clock, called = SimpleNamespace(monotonic=lambda: now, thread_time=lambda: share * now), []
+    monkeypatch.setattr(team, "time", clock)
+    monkeypatch.setattr(team, "SHORT_JOB", 100)
+    monkeypatch.setattr(team._Team, "call_helpers", lambda _, count: called.append(count))
+    now = 0
+    monkeypatch.setattr(team._team(os.getpid()), "crowded", team._Crowding())
+    now, counts = 0.5, np.zeros(size)
+    count_up(2, counts, 1)
+    assert counts.sum() == 2 and bool(called) == helped
 
 
 def test_an_error_in_a_part_is_raised():

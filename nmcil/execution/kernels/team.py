@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -21,6 +22,9 @@ from numpy import ndarray
 from nmcil.execution.kernels.native import add, call, pack, pause, read, write
 
 PATIENCE = 50_000  # pauses, about a millisecond, after which a waiting thread gives up its core
+SHORT_JOB = 200_000  # values in its largest array
+CROWDED_SHARE = 0.75  # of a core: a thread that gets less is sharing it
+LOOK_SECONDS, ALONE_SECONDS = 0.1, 1.0  # over which that is measured, and for which it then holds
 LEFT, DONE, FAILED, PARTS, ENTRY, ARGUMENTS, SLEEP, DISMISSED = range(8)  # the cells of the board
 
 usable_cores = functools.cache(cpu_count)
@@ -62,8 +66,27 @@ def in_parts(parts: int, work: Callable[[int, int], None]) -> None:
         offer.result()
 
 
+class _Crowding:
+    """Whether other programs have lately taken this thread's core.
+
+    A helper that waits between short jobs then takes more time from this thread than it saves.
+    """
+
+    def __init__(self) -> None:
+        self.clock, self.used, self.until = time.monotonic(), time.thread_time(), 0.0
+
+    def __bool__(self) -> bool:
+        if (clock := time.monotonic()) > self.clock + LOOK_SECONDS:
+            used = time.thread_time()
+            if used - self.used < CROWDED_SHARE * (clock - self.clock):
+                self.until = clock + ALONE_SECONDS
+            self.clock, self.used = clock, used
+        return clock < self.until
+
+
 class _Team:
     def __init__(self) -> None:
+        self.crowded = _Crowding()
         self.pool = ThreadPoolExecutor(max(1, usable_cores() - 1), "nmcil")
         self.helpers: list[Future[None]] = []
         self.board, self.in_use = np.zeros(8, np.int64), threading.Lock()
@@ -71,7 +94,7 @@ class _Team:
         self.board[SLEEP] = ctypes.cast(sleep, ctypes.c_void_p).value or 0
 
     def run(self, parts: int, kernel: int, arguments: tuple[Any, ...]) -> None:
-        if parts == 1:
+        if parts == 1 or (self.crowded and max(getattr(a, "size", 0) for a in arguments) < SHORT_JOB):
             failed = _launch(np.zeros(8, np.int64), parts, kernel, *arguments)
         else:
             with self.in_use:
