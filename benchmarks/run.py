@@ -49,8 +49,9 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"], help="ours alone")
+    parser.add_argument("--epochs", type=int, default=SMALL["epochs"])
     options = parser.parse_args()
-    SMALL["precision"] = options.precision
+    SMALL |= {"precision": options.precision, "epochs": options.epochs}
     data = small_cifar100()
     for train in (ours, plain):
         train(data, SMALL | {"classes": 2, "epochs": 1})  # compiles the kernels
@@ -62,7 +63,7 @@ if __name__ == "__main__":
                 start = time.perf_counter()
                 accuracy[train].append(statistics.fmean(train(data, SMALL | CASES[case] | {"seed": seed})))
                 seconds[train].append(time.perf_counter() - start)
-        times = [spread(seconds[train], 0) for train in (ours, plain)]
+        times = [spread(seconds[train], 1) for train in (ours, plain)]
         rows.append(
             [case, *times, ratio(seconds[plain], seconds[ours]), *(spread(a, 1) for a in accuracy.values())]
         )

@@ -19,7 +19,7 @@ from nmcil.loop.processes import Processes, to_device
 from nmcil.store.files import Tensors, with_prefix_removed
 
 Stateful = nn.Module | torch.optim.Optimizer | Optimiser
-VALUES_A_PASS = 1 << 18  # input values in a batch without gradients: about 80 CIFAR images
+VALUES_A_PASS = 1 << 18  # input values that a batch without gradients has at least: about 80 CIFAR images
 SMALLEST_PASS = 16  # samples. With fewer, torch takes a slower way for 1x1 convolutions on one thread.
 
 
@@ -130,10 +130,11 @@ class Session:
     ) -> Tensor:
         """The model's output [steps, samples, ...] for raw samples, in float32, augmented if there are `moves`."""
         size = max(SMALLEST_PASS, VALUES_A_PASS // raw.shape[1:].numel()) * (8 if raw.is_cuda else 1)
+        passes = max(1, len(raw) // size)  # a last pass of a few samples would be all overhead
         if moves is None:
-            batches = map(self.inputs.plain, raw.split(size))
+            batches = map(self.inputs.plain, raw.tensor_split(passes))
         else:
-            batches = map(self.inputs.augmented, raw.split(size), moves.split(size))
+            batches = map(self.inputs.augmented, raw.tensor_split(passes), moves.tensor_split(passes))
         bar, outputs = self.progress.add_task(label, total=len(raw), visible=bool(label)), []
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # a GPU would round to 10 bits
             for batch in batches:
