@@ -14,6 +14,7 @@ class Pace:
 
     def __init__(self, session: Session, minutes: float | None = None) -> None:
         self.session, self.announced = session, False
+        self.was_hurried = False  # whether the clock cut the last training short
         self.deadline = math.inf if minutes is None else time.monotonic() + 60 * minutes
         self.begin(1, 0)
 
@@ -32,7 +33,8 @@ class Pace:
         for step in range(steps):
             spent = time.monotonic() - start
             share = max(step / steps, spent / max(self.round_ends - start, 1e-9))
-            if share >= 1:
+            self.was_hurried = share >= 1
+            if self.was_hurried:
                 break
             if step == TIMED_STEPS:
                 self._announce(start + spent / share)

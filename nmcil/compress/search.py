@@ -107,7 +107,7 @@ class Search:
         point = self._round(partial(self._student, size), 1.25, then)
         for _ in range(SECOND_CHANCES):
             if point and point.narrowly_misses(self.budget.max_drop):
-                point = self._round(partial(self._uncut, point), 1.25, then)
+                point = self._round(partial(self._second_chance, point), 1.25, then)
         return point
 
     def _walk(self, start: Point) -> None:
@@ -172,11 +172,15 @@ class Search:
                 break
         return "fresh network", Candidate(network)
 
-    def _uncut(self, start: Point) -> tuple[str, Candidate]:
-        """A copy that is ready to be trained or cut."""
+    def _second_chance(self, start: Point) -> tuple[str, Candidate] | None:
+        """None after a hurried training, since a still shorter one would undo more than it adds."""
+        return None if self.pace.was_hurried else ("more training", self._copy(start))
+
+    def _copy(self, start: Point) -> Candidate:
+        """One that is ready to be trained or cut."""
         network = deepcopy(start.network)
         self.distiller.settle(network, keep_function=True)
-        return "more training", Candidate(network, start.importance)
+        return Candidate(network, start.importance)
 
     def _best_cut(self, start: Point, keeps: dict[str, float]) -> tuple[str, Candidate] | None:
         """Tries each step with a brief recovery, and takes the one that loses least for what it saves.
@@ -184,7 +188,7 @@ class Search:
         Trials of a large network are slow, and the first cuts shrink it most. So there, the first harmless
         cut is taken at once.
         """
-        distiller, (_, whole) = self.distiller, self._uncut(start)
+        distiller, whole = self.distiller, self._copy(start)
         load, loss, trials = self._quick_load(whole.network), distiller.probe_loss(whole.network), []
         large = macs(whole.network) > LARGE
         for change, keep in keeps.items():

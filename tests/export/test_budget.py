@@ -134,6 +134,14 @@ def test_a_student_that_misses_narrowly_is_trained_on(trained, tmp_path, monkeyp
     assert tried[-1]["chosen"]
 
 
+def test_a_hurried_student_is_not_trained_on(trained, tmp_path, monkeypatch):
+    judged_as(monkeypatch, [0.55, 0.3])
+    begin = pace.Pace.begin
+    monkeypatch.setattr(pace.Pace, "begin", lambda self, _, then: begin(self, 1e12, then))  # no time a round
+    curve = export.fit(trained, out=tmp_path / "fit", minutes=10, **BY_DROP | {"max_drop": 1})["curve"]
+    assert [point["change"] for point in curve[1:3]] == ["fresh network"] * 2
+
+
 def test_a_search_that_keeps_the_original_shows_what_it_tried(trained, tmp_path, monkeypatch):
     judged_as(monkeypatch, [])
     words = ["--target", "cmos45", "--max-drop", "1", "--out", str(tmp_path / "fit")]
@@ -178,6 +186,7 @@ def test_minutes_end_the_search_with_the_best_so_far(trained, tmp_path, monkeypa
             return cls.now
 
     monkeypatch.setattr(pace, "time", Clock)
+    judged_as(monkeypatch, [0] * 100)  # so that only the clock ends the search
     options = BY_DROP | {"out": tmp_path / "fit", "effort": 1, "quiet": False}
     short = export.fit(trained, minutes=2, **options)
     assert Clock.now < 135  # one training alone would take 1,800
