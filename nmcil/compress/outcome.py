@@ -27,7 +27,7 @@ class Point:
 
     def narrowly_misses(self, max_drop: float | None) -> bool:
         """Whether it fails, though its drop is no more than one standard error above the allowed one."""
-        return max_drop is not None and -self.drop_error < self.drop - max_drop <= self.drop_error
+        return max_drop is not None and not self.within(max_drop) and self.drop - self.drop_error <= max_drop
 
     def to_json(self) -> dict[str, Any]:
         extractors = self.network.extractors
