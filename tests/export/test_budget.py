@@ -186,7 +186,6 @@ def test_minutes_end_the_search_with_the_best_so_far(trained, tmp_path, monkeypa
             return cls.now
 
     monkeypatch.setattr(pace, "time", Clock)
-    judged_as(monkeypatch, [0] * 100)  # so that only the clock ends the search
     options = BY_DROP | {"out": tmp_path / "fit", "effort": 1, "quiet": False}
     short = export.fit(trained, minutes=2, **options)
     assert Clock.now < 135  # one training alone would take 1,800
