@@ -1,27 +1,67 @@
 """The errors that users are meant to read."""
 
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from functools import cache
+from types import CodeType
+from typing import Any
 
-# How a message's flags are said to a caller in Python
-_AS_ARGUMENTS = {
-    r"--set (?=\w+=)": "",
-    r"command with --out (.+) --resume": r"call with out='\1' and resume=True",
-    r"(?<![^ (])--(resume|update|overwrite)\b": r"\1=True",
-    r"(?<![^ (])--([a-z][a-z-]*)(?![\w=])": lambda flag: f"`{flag[1].replace('-', '_')}`",
-    r"`nmcil (\w+)` command": r"`\1` call",
-}
+_PACKAGES = ("nmcil", "export")  # whose messages name flags
+# The ways in which a message speaks of the command line
+_COMMAND_LINE = re.compile(
+    r"--set (?=\w+=)"
+    r"|command with --out (?P<folder>.+) --resume"
+    r"|(?<![^ (])--(?P<flag>[a-z][a-z-]*)(?![\w=])"
+    r"|`nmcil (?P<command>\w+)` command"
+)
+_SWITCHES = ("resume", "update", "overwrite", "trust")
 
 
 class _ForBothCallers(BaseException):
-    """Messages are written for the command line, which prints `args[0]`. In Python, they name arguments."""
+    """Messages are written for the command line, which prints `args[0]`. In Python, they name arguments.
+
+    Only our own wording is changed: the phrases that stand in our code. A name that was put into one is not.
+    """
 
     def __str__(self) -> str:
         message = super().__str__()
-        for flag, argument in _AS_ARGUMENTS.items():
-            message = re.sub(flag, argument, message)  # type: ignore[call-overload]
-        return message
+        if not _COMMAND_LINE.search(message):
+            return message
+        modules = [name for name in list(sys.modules) if name.partition(".")[0] in _PACKAGES]
+        phrases = {phrase for name in modules for phrase in _phrases(name) if phrase in message}
+        ours = [range(*found.span()) for each in phrases for found in re.finditer(re.escape(each), message)]
+        return _COMMAND_LINE.sub(
+            lambda found: _in_python(found) if any(found.start() in span for span in ours) else found[0],
+            message,
+        )
+
+
+def _in_python(found: re.Match[str]) -> str:
+    if folder := found["folder"]:
+        return f"call with out={folder!r} and resume=True"
+    if flag := found["flag"]:
+        return f"{flag}=True" if flag in _SWITCHES else f"`{flag.replace('-', '_')}`"
+    return f"`{found['command']}` call" if found["command"] else ""
+
+
+@cache
+def _phrases(module: str) -> list[str]:
+    """The module's string literals of three words or more. A shorter one might be part of a file's name."""
+    loader = getattr(sys.modules[module], "__loader__", None)
+    code = loader.get_code(module) if loader else None
+    return [text for text in _literals(code) if len(text.split()) >= 3]
+
+
+def _literals(constant: Any) -> Iterator[str]:
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, CodeType):
+        yield from _literals(constant.co_consts)
+    elif isinstance(constant, tuple):
+        for inner in constant:
+            yield from _literals(inner)
 
 
 class InputError(_ForBothCallers, ValueError):
