@@ -4,6 +4,7 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
+from nmcil.config.identity import mark_of, unmarked
 from nmcil.errors import InputError, unknown
 
 _WITHOUT_ALADE = {"logit_alignment": False, "oton_suppression": False, "distillation": False}
@@ -53,13 +54,13 @@ class Registry:
     def name_of(self, choice: Any) -> str:
         """The name to store for a name as it was typed, or for a function or class, which is then remembered."""
         if callable(choice):
-            name = f"{choice.__module__}.{getattr(choice, '__qualname__', type(choice).__name__)}"
-            self.given[name] = choice
-            return name
+            return next((name for name, known in self.given.items() if known is choice), "") or self._add(
+                choice
+            )
         name = str(choice).strip()
         if name.lower() in self.ours:
             return name.lower()
-        if name not in self.names():
+        if name not in self.names() and not self._namesakes(name):
             raise unknown(self.kind, name, self.names())
         return name
 
@@ -70,10 +71,34 @@ class Registry:
             return self.given[name]
         for entry in entry_points(group=self.group, name=name):
             return entry.load()
+        if len(namesakes := self._namesakes(name)) == 1:
+            return namesakes[0]
+        if self._namesakes(unmarked(name)):
+            raise InputError(
+                f"The {self.kind} '{name}' is not known to be one of those of its name in this process: their "
+                f"code or values differ. Pass the one that you mean as {self.kind}=."
+            )
         raise InputError(
             f"The {self.kind} '{name}' is not part of nmcil. Install the package that offers it, "
             f"or pass it in Python as {self.kind}=."
         )
+
+    def _add(self, choice: Any) -> str:
+        """Lambdas share a name, and so do classes that one function makes. The mark tells them apart."""
+        name = (
+            f"{choice.__module__}.{getattr(choice, '__qualname__', type(choice).__name__)}{mark_of(choice)}"
+        )
+        self.given[name] = choice
+        return name
+
+    def _namesakes(self, name: str) -> list[Any]:
+        """Those that have this name before their mark. Runs of nmcil 0.1 stored no more than that."""
+        return [choice for known, choice in self.given.items() if unmarked(known) == name]
+
+
+def is_same_choice(stored: str, name: str) -> bool:
+    """Whether a run that stored one name was started with the method or backbone of the other."""
+    return stored in (name, unmarked(name))
 
 
 methods = Registry("method", {name: learner for name, (learner, _) in METHODS.items()})
