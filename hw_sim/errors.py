@@ -2,8 +2,14 @@
 
 
 class InputError(ValueError):
-    """A graph, an input or a target cannot be used. The message names the cause and the fix."""
+    """A graph, an input or a target cannot be used. The message names the cause and the fix.
+
+    The command line prints `args[0]`. Where `advice` names the flag --dt, a caller in Python reads `dt`.
+    """
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause} {advice}".strip())
+        self.cause, self.advice = cause, advice
 
     def __str__(self) -> str:
-        """The command line prints `args[0]`, which names its flag. A caller in Python is told of the argument."""
-        return super().__str__().replace(" --dt", " `dt`")
+        return f"{self.cause} {self.advice.replace('--dt', '`dt`')}".strip()

@@ -10,7 +10,7 @@ import numpy as np
 from hw_sim.engine import kernels
 from hw_sim.engine.signals import Signal, blank_marks, scratch
 from hw_sim.errors import InputError
-from hw_sim.graph.extensions import Neuron
+from hw_sim.graph.extensions import Neuron, subtracts
 from hw_sim.graph.geometry import LANES, Grid, aligned
 from hw_sim.graph.limits import MAX_DELAY_STEPS, MAX_NEURONS, check_limit
 from hw_sim.graph.nodes import Node
@@ -19,6 +19,7 @@ _NO_MARKS = np.empty((0, 0, 0), np.uint8)
 _NO_STATE = np.empty((0, 0), np.float32)
 _NO_TRACE = np.empty((0, 0, 0), np.float32)
 Values = np.ndarray | float
+Reset = Literal["zero", "subtract", "other"]
 
 
 class StepError(InputError):
@@ -30,7 +31,7 @@ class Traits:
     """What a node's neurons ask of a chip, at the given length of step."""
 
     decays: list[float]  # each that occurs, of voltages and of synaptic currents
-    reset: Literal["zero", "subtract", "other"] | None = None
+    reset: Reset | None = None
     filtered: bool = False
     floored: bool = False
     varied: bool = False  # within a channel
@@ -66,6 +67,7 @@ class StagedNeurons:
     def __init__(self, node: Node, dt: float | None, resolution: float) -> None:
         self.grid, self.spiking, self.resolution = node.grid, node.spiking, resolution
         op, values = node.op, node.values
+        self.subtract = subtracts(op)
         if isinstance(op, Neuron):
             just_under = np.nextafter(np.float32(op.threshold), np.float32(0))  # turns > into >=
             self.stages = [_stage(node.grid, op.decay, 1, threshold=float(just_under))]
@@ -74,16 +76,16 @@ class StagedNeurons:
             self.stages = [_stage(node.grid, 0, 1, threshold=values("threshold"))]
             return
         step = _require_dt(node, dt)
-        firing = {"threshold": values("v_threshold"), "reset": values("v_reset")} if node.spiking else {}
         self.stages = []
         if isinstance(op, (nir.I, nir.IF)):
-            self.stages.append(_stage(node.grid, 1, step * values("r"), **firing))
+            self.stages.append(_stage(node.grid, 1, step * values("r"), **_firing(node, 1)))
             return
         current_based = isinstance(op, (nir.CubaLI, nir.CubaLIF))
         if current_based:
             rate = _rate(node, "tau_syn", step)
             self.stages.append(_stage(node.grid, 1 - rate, rate * values("w_in")))
         rate, rest = _rate(node, "tau_mem" if current_based else "tau", step), values("v_leak")
+        firing = _firing(node, 1 - rate)
         self.stages.append(_stage(node.grid, 1 - rate, rate * values("r"), rate * rest, rest=rest, **firing))
 
     @cached_property
@@ -91,9 +93,10 @@ class StagedNeurons:
         rows = [stage.swapaxes(0, 1).reshape(len(stage[0]), -1, self.grid.pitch) for stage in self.stages]
         rows = [row[..., : self.grid.channels] for row in rows]  # [parameter, position, channel]
         to_rest = np.array_equal(rows[-1][kernels.RESET], rows[-1][kernels.REST])
+        reset: Reset = "subtract" if self.subtract else "zero" if to_rest else "other"
         return Traits(
             np.unique(np.concatenate([row[kernels.DECAY].ravel() for row in rows])).tolist(),
-            ("zero" if to_rest else "other") if self.spiking else None,
+            reset if self.spiking else None,
             filtered=len(rows) > 1,
             varied=any(row.shape[1] > 1 for row in rows),
         )
@@ -114,7 +117,9 @@ class StagedNeurons:
         for parameters, voltage in zip(self.stages, voltages, strict=True):
             fires = self.spiking and parameters is self.stages[-1]
             trace = _NO_TRACE if fires else aligned((steps, *shape))
-            kernels.integrate(currents, parameters, voltage, from_rest, self.resolution, spikes, idle, trace)
+            kernels.integrate(
+                currents, parameters, voltage, from_rest, self.subtract, self.resolution, spikes, idle, trace
+            )
             currents = trace
         signal = Signal(self.grid, marks=spikes) if self.spiking else Signal(self.grid, values=currents)
         return Response(signal, idle, voltages)
@@ -124,12 +129,14 @@ class RuleNeurons:
     """Any `extensions.Neuron`. A ReLU is an integrator that forgets at once and stops at zero."""
 
     def __init__(self, node: Node, op: Neuron) -> None:
-        self.grid, self.max_spikes, self.subtract = node.grid, node.max_spikes, op.reset == "subtract"
+        self.grid, self.max_spikes = node.grid, node.max_spikes
+        reset: Reset = "zero" if op.reset == "zero" else "subtract"
+        self.drop = 0.0 if reset == "zero" else op.threshold / (op.decay if op.reset == "delayed" else 1)
         if op.kind == "relu":
             op = replace(op, decay=0, synaptic_decay=0, floor=0)
         filtered = bool(op.synaptic_decay)
         decays = np.array([op.decay, *[op.synaptic_decay] * filtered], np.float32).tolist()
-        self.traits = Traits(decays, op.reset if node.spiking else None, filtered, op.floor is not None)
+        self.traits = Traits(decays, reset if node.spiking else None, filtered, op.floor is not None)
         self.rule = float(op.decay), float(op.synaptic_decay), float(op.threshold), float(self.max_spikes)
         floors = np.full(self.grid.channels, -np.inf if op.floor is None else op.floor)
         self.floors = Grid(1, 1, self.grid.channels).pack(floors)  # padding stays at 0, and never fires
@@ -148,7 +155,7 @@ class RuleNeurons:
         trace = _NO_TRACE if self.max_spikes == 1 else aligned((steps, *shape))
         synaptic, voltage = voltages
         kernels.follow_rule(
-            currents, self.rule, self.floors, self.subtract, synaptic, voltage, spikes, idle, trace
+            currents, self.rule, self.floors, self.drop, synaptic, voltage, spikes, idle, trace
         )
         signal = Signal(self.grid, spikes if self.max_spikes else None, trace if len(trace) else None)
         return Response(signal, idle, voltages)
@@ -166,7 +173,8 @@ class Delay:
         whole = np.rint(steps)
         if not np.allclose(steps, whole, rtol=1e-4, atol=0):
             uneven = steps[np.argmax(abs(steps - whole))]
-            raise node.error(f"has a delay of {uneven:.4g} steps. Pass a --dt that divides every delay")
+            cause = node.error(f"has a delay of {uneven:.4g} steps").cause
+            raise InputError(cause, "Pass a --dt that divides every delay.")
         self.grid = node.grid
         self.lags = node.grid.pack(whole - bool(node.late_sources), dtype=np.int64)
         self.longest = int(self.lags.max())
@@ -184,8 +192,8 @@ class Delay:
 def _require_dt(node: Node, dt: float | None) -> np.float32:
     if dt is None:
         raise StepError(
-            f"Node {node.name!r} ({node.type}) depends on the length of a step, which NIR does not store. "
-            "Pass --dt, in the graph's unit of time."
+            f"Node {node.name!r} ({node.type}) depends on the length of a step, which NIR does not store.",
+            "Pass --dt, in the graph's unit of time.",
         )
     return np.float32(dt)
 
@@ -196,9 +204,24 @@ def _rate(node: Node, tau: str, step: np.float32) -> np.ndarray:
     if step > shortest * 1.0001:
         raise StepError(
             f"Node {node.name!r} ({node.type}) has a {tau} of {shortest:g}, shorter than the step of {step:g}, "
-            "so it would oscillate. Pass the --dt that the graph was written for."
+            "so it would oscillate.",
+            "Pass the --dt that the graph was written for.",
         )
     return step / node.values(tau)
+
+
+def _firing(node: Node, decay: Values) -> dict[str, Values]:
+    """The threshold and the reset. What is due after the next leak is subtracted at once, divided by the decay."""
+    if not node.spiking:
+        return {}
+    threshold, reset = node.values("v_threshold"), node.values("v_reset")
+    if not subtracts(node.op):
+        return {"threshold": threshold, "reset": reset}
+    if np.min(decay) <= 0:
+        raise node.error(
+            "keeps no voltage from step to step, so there is none to subtract from. Reset to zero"
+        )
+    return {"threshold": threshold, "reset": (threshold - reset) / decay}
 
 
 def _stage(

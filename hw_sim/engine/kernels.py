@@ -179,6 +179,7 @@ def integrate(
     parameters: np.ndarray,
     voltages: np.ndarray,
     from_rest: bool,
+    subtract: bool,
     resolution: float,
     spikes: np.ndarray,
     idle: np.ndarray,
@@ -186,6 +187,7 @@ def integrate(
 ) -> None:
     """Step v = decay * v + gain * current + drift; where v > threshold, fire and reset.
 
+    The reset sets the voltage to its parameter or, with `subtract`, lowers it by that.
     `currents` is [steps or 1, samples, slots] and `voltages` [samples, slots]. `parameters` [n, 6, LANES]
     repeats along the slots. A `resolution` above zero truncates the decayed voltage to its multiples.
     It writes `spikes` [steps, samples, bytes] and, unless they are empty, the voltages to `trace` and the
@@ -211,7 +213,8 @@ def integrate(
                 voltage = voltage + load(parameters, own + DRIFT * LANES)
                 fired = greater(voltage, load(parameters, own + THRESHOLD * LANES))
                 spikes[step, sample, unsigned(block)] = fired
-                store(voltages, slot, where(fired, load(parameters, own + RESET * LANES), voltage))
+                reset = load(parameters, own + RESET * LANES)
+                store(voltages, slot, where(fired, voltage - reset if subtract else reset, voltage))
                 if len(trace):
                     store(trace, step * samples * slots + slot, voltage)
                 own += 6 * LANES
@@ -224,7 +227,7 @@ def follow_rule(
     currents: np.ndarray,
     rule: tuple[float, float, float, float],
     floors: np.ndarray,
-    subtract: bool,
+    drop: float,
     synaptic: np.ndarray,
     voltages: np.ndarray,
     spikes: np.ndarray,
@@ -233,6 +236,7 @@ def follow_rule(
 ) -> None:
     """Step an `extensions.Neuron`. `rule` is its decay, synaptic decay, threshold and most spikes.
 
+    Each spike subtracts `drop`, and a drop of 0 stands for a reset to zero.
     `floors` repeats along the slots, and `synaptic` is empty without a filter. With at most no spikes,
     `trace` takes the voltages, and otherwise the counts. The rest is as in `integrate`.
     """
@@ -260,7 +264,7 @@ def follow_rule(
                     sent = truncate(where(greater(sent, most), most, sent))
                     fired = greater(sent, zero)
                     spikes[step, sample, unsigned(block)] = fired
-                    voltage = voltage - sent * threshold if subtract else where(fired, zero, voltage)
+                    voltage = voltage - sent * splat(drop) if drop else where(fired, zero, voltage)
                 store(voltages, slot, voltage)
                 if len(trace):
                     store(trace, step * samples * slots + slot, sent)

@@ -1,10 +1,13 @@
-"""Two nodes for what NIR cannot say. They stand in a `nir.NIRGraph` in memory, and never in a file."""
+"""What NIR cannot say: two nodes and a reset. They stand in a `nir.NIRGraph` in memory, and never in a file."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
 import nir
 import numpy as np
+
+RESETTING = (nir.IF, nir.LIF, nir.CubaLIF)
 
 
 @dataclass(eq=False)
@@ -16,6 +19,7 @@ class Neuron(nir.NIRNode):
         n = clip(floor(u / threshold), 0, max_spikes)       the spikes that it sends
         u = u - n * threshold  (reset "subtract"),  or 0 where n > 0  (reset "zero")
 
+    The reset "delayed" subtracts threshold / decay, which is the threshold after the next step's leak.
     An `integrator` stops after the second line, and sends u. A `relu` sends max(x, 0), and has no memory.
     """
 
@@ -23,7 +27,7 @@ class Neuron(nir.NIRNode):
     kind: Literal["lif", "relu", "integrator"] = "lif"
     decay: float = 0.5
     threshold: float = 1.0
-    reset: Literal["zero", "subtract"] = "zero"
+    reset: Literal["zero", "subtract", "delayed"] = "zero"
     max_spikes: int = 1
     synaptic_decay: float = 0.0
     floor: float | None = None
@@ -44,3 +48,20 @@ class MaxPool2d(nir.NIRNode):
     def __post_init__(self) -> None:
         self.input_type = {"input": None}
         self.output_type = {"output": None}
+
+
+def with_subtracting_reset(node: nir.NIRNode) -> nir.NIRNode:
+    """A copy of a graph or node whose IF, LIF and CubaLIF neurons reset as snnTorch's do by default.
+
+    In the step after a spike, and after that step's leak, v falls by v_threshold - v_reset.
+    """
+    node = copy(node)
+    if isinstance(node, nir.NIRGraph):
+        node.nodes = {name: with_subtracting_reset(inner) for name, inner in node.nodes.items()}
+    elif isinstance(node, RESETTING):
+        node.subtracts = True
+    return node
+
+
+def subtracts(node: nir.NIRNode) -> bool:
+    return getattr(node, "subtracts", False)

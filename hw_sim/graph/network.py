@@ -12,7 +12,15 @@ import numpy as np
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import MaxPool2d
 from hw_sim.graph.geometry import Grid, Window
-from hw_sim.graph.limits import MAX_EDGES, MAX_NESTING, MAX_NEURONS, MAX_NODES, check_limit
+from hw_sim.graph.limits import (
+    MAX_EDGES,
+    MAX_NESTING,
+    MAX_NEURONS,
+    MAX_NODES,
+    MAX_VALUES,
+    MAX_WEIGHTS,
+    check_limit,
+)
 from hw_sim.graph.nodes import MATRICES, NEURONS, WIRES, Node, declared_shape
 
 Edge = tuple[str, str]
@@ -60,6 +68,9 @@ def build_network(graph: nir.NIRGraph) -> Network:
         raise InputError(f"An edge leads into the graph's Input {first!r}. Remove it.")
     nodes = _infer_shapes(ops, edges, first)
     check_limit("the number of neurons", sum(node.neurons for node in nodes.values()), MAX_NEURONS)
+    check_limit("the number of weights", sum(node.all_weights for node in nodes.values()), MAX_WEIGHTS)
+    values = sum(node.size for node in nodes.values() if not isinstance(node.op, WIRES))
+    check_limit("the number of values in one step", values, MAX_VALUES)
     ends = nodes[first], nodes[last]
     _connect(nodes, edges, *ends)
     order = _order(list(nodes.values()), edges)

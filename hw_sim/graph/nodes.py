@@ -10,7 +10,7 @@ import numpy as np
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import MaxPool2d, Neuron
 from hw_sim.graph.geometry import Grid, Window
-from hw_sim.graph.limits import MAX_EVENTS, MAX_NODE_VALUES, MAX_NODE_WEIGHTS, check_limit
+from hw_sim.graph.limits import MAX_EVENTS, MAX_NODE_LINKS, MAX_NODE_VALUES, MAX_NODE_WEIGHTS, check_limit
 
 Shape = tuple[int, ...]
 
@@ -37,6 +37,7 @@ class Node:
     late_sources: list["Node"] = field(default_factory=list, repr=False)  # heard one step later
     input_grid: Grid = Grid(1, 1, 1)  # noqa: RUF009
     grid: Grid = Grid(1, 1, 1)  # noqa: RUF009
+    all_weights: int = 0  # zeros too, with groups written out
 
     def __post_init__(self) -> None:
         if isinstance(self.op, CONVOLUTIONS):
@@ -91,7 +92,9 @@ class Node:
     @cached_property
     def silent(self) -> bool:
         """Whether it sends zero whatever it is given."""
-        return self.weight is not None and not self.weights and not np.any(getattr(self.op, "bias", 0))
+        if self.weight is None:
+            return False
+        return not _unrepeated(self.weight).any() and not np.any(getattr(self.op, "bias", 0))
 
     def values(self, parameter: str) -> np.ndarray:
         """An elementwise parameter as float32 [size]."""
@@ -131,8 +134,8 @@ class Node:
         values = np.asarray(getattr(self.op, parameter))
         if values.dtype.kind not in "biuf" or not values.size:
             raise self.error(f"has no numbers in its {parameter}. Export the network again")
-        largest = float(np.finfo(np.float32).max)
-        if not (-largest <= float(values.min()) and float(values.max()) <= largest):
+        largest, distinct = float(np.finfo(np.float32).max), _unrepeated(values)
+        if not (-largest <= float(distinct.min()) and float(distinct.max()) <= largest):
             raise self.error(f"has NaN or infinite values in its {parameter}. Check how it was trained")
         return values
 
@@ -143,6 +146,10 @@ class Node:
                 f"needs whole numbers from {least} as its {parameter}, not {values[:4].tolist()}"
             )
         return [int(value) for value in np.broadcast_to(values, axes)]
+
+    def _count_weights(self, count: int) -> None:
+        check_limit(f"the number of weights in {self.name!r}", count, MAX_NODE_WEIGHTS)
+        self.all_weights = count
 
     def _check_bias(self, outputs: int) -> None:
         if getattr(self.op, "bias", None) is not None and self._array("bias").size != outputs:
@@ -175,7 +182,9 @@ class Node:
             )
             windows.append(Window(inputs, outputs, tap, stride, dilation, total // 2))
         self.shape = (channels, *(window.outputs for window in windows))
-        self.windows = (Window(1, 1), *windows)[-2:]
+        self.windows = rows, columns = (Window(1, 1), *windows)[-2:]
+        links = rows.outputs * min(rows.taps, rows.inputs) * columns.inputs
+        check_limit(f"the reach of node {self.name!r}", links, MAX_NODE_LINKS)
 
     def _map_shape(self, axes: int) -> Shape:
         """The input's shape as channels and `axes` spatial axes."""
@@ -191,7 +200,7 @@ class Node:
         weight, (groups,) = self._array("weight"), self._per_axis("groups", 1, 1)
         if weight.ndim != axes + 2 or len(weight) % groups:
             raise self.error(f"has mismatched shapes: a weight of {weight.shape} in {groups} group(s)")
-        check_limit(f"the number of weights in {self.name!r}", weight.size * groups, MAX_NODE_WEIGHTS)
+        self._count_weights(weight.size * groups)
         spatial = self._map_shape(axes)[1:]
         if self.op.input_shape is not None:
             spatial = tuple(self._per_axis("input_shape", axes, 1))
@@ -207,7 +216,7 @@ class Node:
     def _fit_matrix(self) -> None:
         weight = self._array("weight")
         *groups, outputs, inputs = weight.shape
-        check_limit(f"the number of weights in {self.name!r}", weight.size * prod(groups), MAX_NODE_WEIGHTS)
+        self._count_weights(weight.size * prod(groups))
         self.expect((*groups, inputs))
         self.shape = (*groups, outputs)
         self._check_bias(self.size)
@@ -218,9 +227,10 @@ class Node:
         numbers = "decay", "synaptic_decay", "threshold", "max_spikes", *["floor"] * (op.floor is not None)
         if any(self._array(name).ndim for name in numbers):
             raise self.error("takes one number for each parameter, not an array")
+        resets = ("zero", "subtract", "delayed") if op.decay else ("zero", "subtract")
         demands = {
             "kind": (op.kind in _NEURON_TYPES, "lif, relu or integrator"),
-            "reset": (op.reset in ("zero", "subtract"), "zero or subtract"),
+            "reset": (op.reset in resets, "zero or subtract, or delayed with a decay above 0"),
             "decay": (0 <= op.decay <= 1, "from 0 to 1"),
             "synaptic_decay": (0 <= op.synaptic_decay <= 1, "from 0 to 1"),
             "threshold": (np.float32(op.threshold) > 0, "above 0"),
@@ -237,10 +247,11 @@ class Node:
             if values.size > 1 and not repeats_to(values.shape, self.input_shape):
                 self.expect(values.shape)
                 self.shape = values.shape
-            if parameter.startswith("tau") and values.min() <= 0:
-                raise self.error(f"has a {parameter} of {values.min():g}. A time constant must be positive")
-            if parameter == "delay" and values.min() < 0:
-                raise self.error(f"has a delay of {values.min():g}. A delay cannot be negative")
+            least = _unrepeated(values).min()
+            if parameter.startswith("tau") and least <= 0:
+                raise self.error(f"has a {parameter} of {least:g}. A time constant must be positive")
+            if parameter == "delay" and least < 0:
+                raise self.error(f"has a delay of {least:g}. A delay cannot be negative")
 
     def _fit_wire(self) -> None:
         self.shape = declared_shape(self.name, self.op) or self.input_shape
@@ -270,6 +281,11 @@ def declared_shape(name: str, op: nir.NIRNode) -> Shape | None:
 def repeats_to(shape: Shape, whole: Shape) -> bool:
     """Whether it is `whole` with some axes of length one, such as one value for each channel."""
     return len(shape) == len(whole) and all(own in (1, size) for own, size in zip(shape, whole, strict=True))
+
+
+def _unrepeated(values: np.ndarray) -> np.ndarray:
+    """Without the axes that broadcasting has only repeated."""
+    return values[tuple(slice(None if stride else 1) for stride in values.strides)]
 
 
 def _squeezed(shape: Shape) -> Shape:

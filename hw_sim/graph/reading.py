@@ -1,20 +1,22 @@
 """Loading a NIR file."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import h5py
 import nir
 import numpy as np
-from nir.serialization import hdf2dict
 
 from hw_sim.errors import InputError
-from hw_sim.graph.limits import MAX_BYTES, MAX_NESTING, MAX_NODES, check_limit
+from hw_sim.graph.hdf5 import Contents, Entries
+from hw_sim.graph.limits import MAX_EDGES, MAX_NEURONS, MAX_NODE_VALUES, check_limit
 from hw_sim.graph.network import build_network
 from hw_sim.graph.nodes import NEURONS, repeats_to
 
-_ENTRIES_A_NODE = 16  # its type, parameters and metadata
-_METADATA_DEPTH = 8
+_PARAMETERS = {  # the arrays whose values decide no shape
+    *("weight", "bias", "scale", "delay", "threshold"),
+    *("r", "tau", "tau_syn", "tau_mem", "w_in", "v_leak", "v_threshold", "v_reset"),
+}
 
 
 def read_graph(path: str | Path) -> nir.NIRGraph:
@@ -42,10 +44,12 @@ def _read(path: Path) -> nir.NIRGraph:
         with h5py.File(path, "r") as file:
             if not isinstance(file.get("node", getlink=True), h5py.HardLink) or "nodes" not in file["node"]:
                 raise InputError("This HDF5 file holds no NIR graph. Export a NIRGraph with nir.write.")
-            _survey(file["node"])
-            entries = hdf2dict(file["node"])
-        _loosen(entries)
-        return nir.dict2NIRNode(entries)
+            contents = Contents(file["node"])
+            outline = _outline(contents.entries, contents)
+            _check_sizes(outline)
+            # A graph whose parameters have their shapes, and take no memory, meets most limits and mismatches.
+            build_network(nir.dict2NIRNode(_filled(outline, _stand_in)))
+            return nir.dict2NIRNode(_filled(outline, contents.read))
     except InputError:
         raise
     except PermissionError:
@@ -57,43 +61,55 @@ def _read(path: Path) -> nir.NIRGraph:
         raise InputError(f"The file is not a valid NIR graph ({cause}). Export it again.") from None
 
 
-def _loosen(graph: dict[str, Any]) -> None:
-    """Spare every level nir's own checks, which refuse grouped convolutions and a number beside an array."""
-    graph["type_check"] = False
-    for node in graph["nodes"].values():
+def _outline(entries: Entries, contents: Contents, is_metadata: bool = False) -> Entries:
+    """The entries with everything read but the arrays of parameters."""
+    outline = {}
+    for name, item in entries.items():
+        if isinstance(item, dict):
+            is_node = "type" in item and "type" not in entries  # a node may be called "metadata"
+            outline[name] = _outline(item, contents, is_metadata or (name == "metadata" and not is_node))
+        elif name in _PARAMETERS and not is_metadata and item.dtype.kind in "biuf" and item.shape:
+            outline[name] = item
+        else:
+            if name == "edges" and item.shape:
+                check_limit("the number of edges", len(item), MAX_EDGES)
+            outline[name] = contents.read_other(item)
+    return outline
+
+
+def _check_sizes(graph: Entries) -> int:
+    """Gives the number of neurons. nir makes some of a neuron's arrays itself, before any shape is compared."""
+    neurons = 0
+    for name, node in graph["nodes"].items():
+        _check_type(name, str(node["type"]))
         if node["type"] == "NIRGraph":
-            _loosen(node)
+            neurons += _check_sizes(node)
         elif getattr(nir, node["type"]) in NEURONS:
-            arrays = {name: value for name, value in node.items() if name not in ("type", "metadata")}
-            shape = np.shape(max(arrays.values(), key=lambda value: (np.size(value), np.ndim(value))))
-            for name, value in arrays.items():
-                if np.shape(value) != shape and (np.size(value) == 1 or repeats_to(np.shape(value), shape)):
-                    node[name] = np.broadcast_to(value, shape).copy()
+            size = max(np.size(value) for value in node.values())
+            check_limit(f"the size of node {name!r}", size, MAX_NODE_VALUES)
+            neurons += size
+    check_limit("the number of neurons", neurons, MAX_NEURONS)
+    return neurons
 
 
-def _survey(root: h5py.Group) -> None:
-    """Refuse, from the headers alone, what would be too large to load or would read other files."""
-    waiting, entries, size = [(root, 0)], 0, 0
-    while waiting:
-        group, depth = waiting.pop()
-        entries += len(group)
-        check_limit("the number of entries", entries, MAX_NODES * _ENTRIES_A_NODE)
-        check_limit("the depth of nested groups", depth, 2 * MAX_NESTING + _METADATA_DEPTH)
-        if group.name.endswith("/nodes"):
-            check_limit("the number of nodes", len(group), MAX_NODES)
-        for name in group:
-            item = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
-            if isinstance(item, h5py.Group):
-                waiting.append((item, depth + 1))
-            elif not isinstance(item, h5py.Dataset) or item.external or item.is_virtual:
-                raise InputError(
-                    f"Its entry {name!r} links to data elsewhere. Write it again with nir.write."
-                )
-            else:
-                size += (item.size or 0) * item.dtype.itemsize
-                check_limit("the size of its arrays in bytes", size, MAX_BYTES)
-                if name == "type" and group.parent.name.endswith("/nodes"):
-                    _check_type(group.name.rpartition("/")[2], item.asstr()[()])
+def _stand_in(data: h5py.Dataset) -> np.ndarray:
+    return np.broadcast_to(np.uint8(1), data.shape)
+
+
+def _filled(node: Entries, read: Callable[[h5py.Dataset], np.ndarray]) -> Entries:
+    """The node with its parameters, spared nir's checks: those refuse groups, and a number beside an array."""
+    node = {name: read(item) if isinstance(item, h5py.Dataset) else item for name, item in node.items()}
+    if node.get("type", "NIRGraph") == "NIRGraph":
+        nodes = {name: _filled(inner, read) for name, inner in node["nodes"].items()}
+        return node | {"nodes": nodes, "type_check": False}
+    if getattr(nir, node["type"]) in NEURONS:
+        arrays = {name: value for name, value in node.items() if name not in ("type", "metadata")}
+        shape = np.shape(max(arrays.values(), key=lambda value: (np.size(value), np.ndim(value))))
+        for name, value in arrays.items():
+            if np.shape(value) != shape and (np.size(value) == 1 or repeats_to(np.shape(value), shape)):
+                repeated = np.broadcast_to(value, shape)
+                node[name] = repeated if read is _stand_in else repeated.copy()
+    return node
 
 
 def _check_type(name: str, kind: str) -> None:

@@ -1,3 +1,6 @@
+import tracemalloc
+import zlib
+
 import h5py
 import nir
 import numpy as np
@@ -71,6 +74,100 @@ def test_a_small_file_that_would_unpack_past_the_limit(saved):
         file["node/nodes/affine"].create_dataset("huge", (10**6, 10**6), "f4", chunks=(100, 100))
     with pytest.raises(InputError, match="too large: the size of its arrays"):
         hw_sim.read_graph(saved)
+
+
+def claims(shape, dtype="f4", **options):
+    return lambda group, name: group.create_dataset(name, shape, dtype, chunks=True, **options)
+
+
+def stored_as(packed, shape=(4, 3), **options):
+    def write(group, name):
+        data = group.create_dataset(name, shape, "f4", chunks=shape, compression="gzip", **options)
+        data.id.write_direct_chunk((0,) * len(shape), packed())
+
+    return write
+
+
+def in_a_huge_chunk(group, name):
+    group.create_dataset(name, (4, 3), "f4", chunks=(30_000, 30_000), maxshape=(None, None))
+
+
+def in_a_raw_file(group, name):
+    group.create_dataset(name, (4, 3), "f4", external=[("other.bin", 0, 48)])
+
+
+def as_a_view(group, name):
+    layout = h5py.VirtualLayout((4, 3), "f4")
+    layout[:] = h5py.VirtualSource("other.nir", "weight", (4, 3))
+    group.create_virtual_dataset(name, layout)
+
+
+def zeros(count):
+    return lambda: zlib.compress(bytes(count))
+
+
+WIDE = {"nodes/input/shape": [20_000], "nodes/affine/weight": claims((4, 20_000))}
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        ({"nodes/affine/weight": claims((30_000, 20_000), "f2")}, "number of weights in 'affine'"),
+        ({"nodes/affine/weight": claims((20_000, 20_000))}, "mismatched shapes"),
+        ({"nodes/affine/bias": claims((10**9,))}, "1000000000 biases"),
+        ({"nodes/lif/tau": claims((10**9,))}, "size of node 'lif'"),
+        ({"nodes/affine/spare": claims((10**9,))}, "text and metadata"),
+        ({"nodes/affine/type": claims((1,), "S1000000000")}, "text and metadata"),
+        ({"nodes/input/shape": claims((10**8,), "i8")}, "text and metadata"),
+        ({"metadata/weight": claims((10**9,))}, "text and metadata"),
+        ({"edges": claims((10**8, 2), h5py.string_dtype())}, "number of edges"),
+        ({"edges": claims((10**5, 2), h5py.string_dtype(), fillvalue="x" * 10**4)}, "does not hold"),
+        (WIDE, "does not hold"),
+        ({"nodes/affine/weight": in_a_huge_chunk}, "chunks of 3,600,000,000 bytes"),
+        ({"nodes/affine/weight": stored_as(zeros(10**7))}, "unpacks to more"),
+        (WIDE | {"nodes/affine/weight": stored_as(zeros(10**8), (4, 20_000))}, "unpacks to more"),
+        ({"nodes/affine/weight": in_a_raw_file}, "links to data elsewhere"),
+        ({"nodes/affine/weight": as_a_view}, "links to data elsewhere"),
+        ({"metadata/note": h5py.ExternalLink("other.nir", "/note")}, "links to data elsewhere"),
+    ],
+)
+def test_what_a_small_file_claims_is_refused_before_it_is_loaded(saved, entries, message):
+    with h5py.File(saved, "r+") as file:
+        for name, value in entries.items():
+            if name in file["node"]:
+                del file["node"][name]
+            if callable(value):
+                value(file["node"], name)
+            else:
+                file["node"][name] = value
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=message):
+            hw_sim.read_graph(saved)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lzf", None])
+def test_large_arrays_are_read_however_nir_packs_them(tmp_path, compression):
+    weight = np.random.default_rng(0).normal(size=(1500, 2000)).astype(np.float32)
+    graph = nir.NIRGraph.from_list(nir.Linear(weight))
+    graph.metadata = {"authors": ["a", "b"], "loss": np.arange(5.0), "more": {"type": "x", "weight": 3}}
+    nir.write(tmp_path / "net.nir", graph, compression)
+    read = hw_sim.read_graph(tmp_path / "net.nir")
+    np.testing.assert_array_equal(read.nodes["linear"].weight, weight)
+    np.testing.assert_equal(read.metadata, nir.read(tmp_path / "net.nir").metadata)
+
+
+def test_nodes_that_are_too_large_only_together():
+    with pytest.raises(InputError, match="number of values in one step"):
+        hw_sim.simulate(chain([2**26], *[nir.Scale(np.float32(2))] * 17), ONES, dt=DT)
+
+
+def test_a_files_name_is_never_rewritten(tmp_path):
+    with pytest.raises(InputError, match=r"no file .*my --dt\.nir"):
+        hw_sim.read_graph(tmp_path / "my --dt.nir")
 
 
 def test_nesting_past_the_limit(saved):
