@@ -1,14 +1,19 @@
 """A backbone and a method from outside the package. docs/architecture.md has their code."""
 
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 from support.snippets import python_blocks, run_script
-from support.tiny import TINY, stripes
+from support.tiny import TINY, stripes, train_tiny
 
 import export
 import nmcil
-from nmcil.graph import Pool
+from nmcil.config.registry import Registry, methods
+from nmcil.config.settings import Settings
+from nmcil.graph import Dense, Neuron, Pool
+from nmcil.graph.storing import put_together
 
 SETTINGS = TINY | {"width": 8, "epochs": 8, "learning_rate": 0.01, "fit_effort": 0.05, "quiet": True}
 
@@ -60,3 +65,154 @@ def test_entry_points_are_found_by_name_and_never_loaded_to_open_a_run(theirs, t
 def test_a_backbone_that_returns_no_graph_is_told_so(tmp_path):
     with pytest.raises(nmcil.InputError, match=r"return `net.output"):
         nmcil.train(data=stripes(), out=tmp_path, backbone=lambda net: net.conv(net.input, 2))
+
+
+def test_the_network_takes_what_preprocess_gives(tmp_path):
+    run = train_tiny(tmp_path / "run", tasks=1)
+    samples = run.test_samples()
+    logits = run.network()(run.input.preprocess(samples.x))
+    assert logits.shape == (2, len(samples), 4)
+    right = logits.mean(0).argmax(1).numpy() == samples.y
+    assert 100 * right.mean() == pytest.approx(run.metrics["last_accuracy"])
+    with pytest.raises(nmcil.InputError, match=r"takes samples \[batch, 1, 6, 6\]"):
+        run.network()(run.input.preprocess(samples.x[0]))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda net, x: net.neurons(x, reset="soft"), "reset must be .*, not 'soft'"),
+        (lambda net, x: net.neurons(x, kind="LIF"), "kind must be"),
+        (lambda net, x: net.neurons(x, decay=1.5), "decay must be"),
+        (lambda net, x: net.neurons(x, synaptic_decay=-0.5), "synaptic_decay must be"),
+        (lambda net, x: net.neurons(x, threshold=0), "threshold must be"),
+        (lambda net, x: net.neurons(x, threshold=np.ones(2)), "threshold must be"),
+        (lambda net, x: net.neurons(x, max_spikes=2.5), "max_spikes must be"),
+        (lambda net, x: net.neurons(x, max_spikes=300), "max_spikes must be"),
+        (lambda net, x: net.neurons(x, floor=float("nan")), "floor must be"),
+        (lambda net, x: net.neurons(x, reset="delayed", decay=0), "needs a decay above 0"),
+        (lambda net, x: net.neurons(x, treshold=2), "Did you mean 'threshold'"),
+        (lambda net, x: net.neurons(x, kind="relu", decay=0.9), "relu has no decay"),
+        (lambda net, x: net.neurons(x, kind="integrator", threshold=2), "integrator has no threshold"),
+        (lambda net, x: net.conv(x, 4, kernel=(3, 3, 3)), "kernel must be"),
+        (lambda net, x: net.conv(x, 4, padding="same"), "padding must be"),
+        (lambda net, x: net.conv(x, 4, stride=0), "stride must be"),
+        (lambda net, x: net.conv(x, 4, norm="false"), "True or False"),
+        (lambda net, x: net.conv(x, 4, name="a.b"), "cannot be called"),
+        (lambda net, x: net.conv(net.dense(x, 4), 4), "before the dense layers"),
+        (lambda net, x: net.dense(x, 0), "size must be"),
+        (lambda net, x: net.pool(x, "avg", stride=2), "takes no stride"),
+        (lambda net, x: net.pool(x, "max", 2, stride=0), "stride must be"),
+        (lambda net, x: net.pool(x, "mean", 2), "kind must be"),
+        (lambda net, x: net.sum([x, x]), "no node"),
+        (lambda net, x: net.output("lif9"), "no node"),
+        (lambda net, x: net.add("dense", Dense(np.ones((3, 32)), np.ones(1)), x), "each of its 3 channels"),
+    ],
+)
+def test_a_builder_refuses_what_it_would_not_compute(build, message):
+    net = nmcil.Builder((2, 4, 4), Settings())
+    with pytest.raises(nmcil.InputError, match=message):
+        build(net, net.input)
+
+
+def test_a_builder_takes_numpys_numbers(tmp_path):
+    def backbone(net):
+        x = net.conv(net.input, np.int64(4), np.int64(3), [2, 1])
+        return net.output(net.neurons(x, decay=np.float32(0.75), max_spikes=np.int64(2)))
+
+    graph = train_tiny(tmp_path / "run", backbone=backbone, tasks=1).network().graph()
+    assert graph.shapes["e1_lif1"] == (4, 3, 6)
+    assert graph.neurons["e1_lif1"] == Neuron(decay=0.75, max_spikes=2)
+
+
+def test_a_stored_neuron_that_was_never_checked_opens_as_it_was_trained():
+    neuron = {"name": "lif1", "type": "Neuron", "sources": ["input"], "reset": "soft", "decay": 1.5}
+    graph = put_together([{"shape": [3]}, neuron], {})
+    assert graph.neurons["lif1"] == Neuron(decay=1.5, reset="zero")
+
+
+SWEEP = """
+from nmcil.methods.finetune import Finetune
+
+def method(strength):
+    class Mine(Finetune):
+        def learn(self):
+            print("strength", strength)
+            return super().learn()
+
+    return Mine
+"""
+
+
+def test_a_run_goes_on_with_its_own_of_two_methods_of_one_name(tmp_path, capsys):
+    exec(SWEEP, script := {"__name__": "sweep"})
+    first, second = (train_tiny(tmp_path / f"{n}", method=script["method"](n), tasks=1) for n in (1, 2))
+    nmcil.learn(first, stripes([4]), quiet=True)
+    assert capsys.readouterr().out.split()[1::2] == ["1", "2", "1"]
+
+    methods.given.pop(second.settings.method)  # as in a later process
+    with pytest.raises(nmcil.InputError, match="Pass the one that you mean as method="):
+        nmcil.learn(second, stripes([4]), quiet=True)
+    nmcil.learn(second, stripes([4]), method=script["method"](2), quiet=True)
+    assert capsys.readouterr().out.split() == ["strength", "2"]
+
+
+def test_a_run_is_not_resumed_with_another_backbone_of_the_same_name(tmp_path):
+    def backbone(size):
+        return lambda net: net.output(net.neurons(net.dense(net.input, size)))
+
+    train_tiny(tmp_path / "run", backbone=backbone(8), tasks=1)
+    assert train_tiny(tmp_path / "run", backbone=backbone(8), tasks=1, resume=True).tasks == 1
+    with pytest.raises(nmcil.InputError, match="was started with backbone"):
+        train_tiny(tmp_path / "run", backbone=backbone(9), tasks=1, resume=True)
+
+
+NAMESAKES = """
+import argparse, functools, numpy, torch
+from nmcil.config.registry import methods
+
+def helper():
+    return {helper}
+
+class Mine(torch.nn.Module):
+    attribute = {attribute}
+
+    def learn(self, default={default}):
+        return helper(), GLOBAL, OPTIONS.rate, ARRAY, TENSOR, self in {{"a", "b", "c"}}, {constant}
+
+GLOBAL, OPTIONS = {variable}, argparse.Namespace(rate={option})
+ARRAY, TENSOR = numpy.full(5000, {array}), torch.full((2,), {tensor})
+names = [methods.name_of(choice) for choice in (Mine, functools.partial(Mine.learn, 3))]
+"""
+PLACES = ("helper", "attribute", "default", "constant", "variable", "option", "array", "tensor")
+
+
+def test_a_name_follows_the_code_and_its_values_and_not_the_process(tmp_path):
+    def names(**changes):
+        exec(NAMESAKES.format(**dict.fromkeys(PLACES, 1) | changes), script := {"__name__": "__main__"})
+        return script["names"]
+
+    assert len({names()[0], *(names(**{place: 2})[0] for place in PLACES)}) == 1 + len(PLACES)
+    assert names()[1] != names(constant=2)[1]
+    moved = "# a comment\n" + NAMESAKES.format(**dict.fromkeys(PLACES, 1)) + "print(*names)"
+    assert run_script(moved, tmp_path).split() == names()
+
+
+def test_a_name_that_was_stored_without_a_mark_is_found_only_if_it_is_unique():
+    registry, one, other = Registry("method", {}), lambda: 1, lambda: 2
+    stored = registry.name_of(one).partition("#")[0]
+    assert registry.find(stored) is one
+    registry.name_of(other)
+    with pytest.raises(nmcil.InputError, match="Pass the one that you mean"):
+        registry.find(stored)
+
+
+@pytest.mark.parametrize("name", ["my --resume.nir", "a --out b (--dt)", "--overwrite", "x --set seed=1"])
+def test_a_message_names_arguments_and_leaves_the_users_names_alone(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path(name).write_text("")
+    with pytest.raises(nmcil.InputError) as raised:
+        train_tiny(name)
+    assert str(raised.value).startswith(name)
+    assert "`out`" in str(raised.value)
+    assert "--out" in raised.value.args[0].removeprefix(name)

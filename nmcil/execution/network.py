@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.layer import Layer, to_array
 from nmcil.execution.trunk import Trunk, trunk_of
-from nmcil.graph import INPUT, Dense, Graph, Sum
+from nmcil.graph import INPUT, Dense, Graph, Shape, Sum
 
 
 class Network(nn.Module):
@@ -33,6 +34,10 @@ class Network(nn.Module):
         return trunk_of(self.extractors[0])
 
     @property
+    def input_shape(self) -> Shape:
+        return (self.trunk.graph if self.trunk else self.extractors[0]).shapes[INPUT]
+
+    @property
     def time_steps(self) -> int:
         return self.extractors[0].time_steps
 
@@ -51,7 +56,7 @@ class Network(nn.Module):
 
     def graph(self) -> Graph:
         """The whole network. Extractor N's nodes are named `eN_...`, and end in its share of the classifier."""
-        graph, shares = Graph((self.trunk.graph if self.trunk else self.extractors[0]).shapes[INPUT]), []
+        graph, shares = Graph(self.input_shape), []
         start = graph.include(self.trunk.graph, "trunk_", INPUT) if self.trunk else INPUT
         weight, bias = to_array(self.classifier.weight), to_array(self.classifier.bias)
         for number, (extractor, columns) in enumerate(
@@ -62,10 +67,19 @@ class Network(nn.Module):
             shares.append(graph.add(f"e{number}_classifier", share, features))
         return graph.finish(graph.add("join", Sum(), *shares))
 
-    def features(self, samples: Tensor) -> Tensor:
+    def features(self, samples: Tensor | np.ndarray) -> Tensor:
+        """[steps, batch, features]. An array, such as `InputFormat.preprocess` gives, is copied to the device."""
+        if isinstance(samples, np.ndarray):
+            samples = torch.from_numpy(samples.astype(np.float32)).to(self.classifier.weight.device)
+        if (shape := self.input_shape) not in (samples.shape[1:], samples.shape[2:]):
+            axes = ", ".join(map(str, shape))
+            raise InputError(
+                f"The network takes samples [batch, {axes}] or frames [batch, steps, {axes}], "
+                f"not {list(samples.shape)}."
+            )
         return torch.cat([extractor(samples) for extractor in self.branches], dim=-1)
 
-    def forward(self, samples: Tensor) -> Tensor:
+    def forward(self, samples: Tensor | np.ndarray) -> Tensor:
         return self.classifier(self.features(samples)).float()
 
 

@@ -38,8 +38,8 @@ def neuron_step(
     if not neuron.spiking:
         return membrane, filtered, membrane
     spikes = SpikeCount.apply(membrane, neuron.threshold, neuron.max_spikes)
-    if neuron.reset == "subtract":
-        return spikes, filtered, membrane - spikes * neuron.threshold
+    if neuron.drop:
+        return spikes, filtered, membrane - spikes * neuron.drop
     return spikes, filtered, membrane * (1 - spikes if neuron.max_spikes == 1 else spikes == 0)
 
 

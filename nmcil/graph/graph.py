@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from nmcil.errors import InputError
+from nmcil.graph.checks import check_node
 from nmcil.graph.nodes import Input, Neuron, Node, Norm, Output, Pool, Shape, Sum, Synapses
 
 INPUT, OUTPUT = "input", "output"
@@ -103,6 +104,7 @@ class Graph:
         return self.shapes[self.sources[name][0]]
 
     def _check(self, name: str, node: Node, sources: tuple[str, ...]) -> None:
+        check_node(node)
         if name in self.nodes:
             raise ValueError("that name is taken")
         if missing := [source for source in sources if source not in self.nodes]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -77,16 +77,25 @@ class Neuron:
         n = clip(floor(u / threshold), 0, max_spikes)       the spikes that it sends
         u = u - n * threshold  (reset "subtract"),  or 0 where n > 0  (reset "zero")
 
+    The reset "delayed" is snnTorch's: it subtracts the threshold after the next step's leak. That is the same
+    as subtracting threshold / decay at once.
     An `integrator` stops after the second line, and sends u. A `relu` sends max(x, 0), and has no memory.
     """
 
     kind: Literal["lif", "relu", "integrator"] = "lif"
     decay: float = 0.5
     threshold: float = 1.0
-    reset: Literal["zero", "subtract"] = "zero"
+    reset: Any = "zero"  # or "subtract", or "delayed"
     max_spikes: int = 1
     synaptic_decay: float = 0.0
     floor: float | None = None
+
+    @property
+    def drop(self) -> float:
+        """What each spike subtracts from the membrane: nothing, if the reset is to zero."""
+        if self.reset == "zero":
+            return 0.0
+        return self.threshold / self.decay if self.reset == "delayed" else self.threshold
 
     @property
     def spiking(self) -> bool:

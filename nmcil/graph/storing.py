@@ -1,12 +1,13 @@
 """A graph as a list that JSON holds, and its arrays by name."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, get_args
 
 import numpy as np
 
+from nmcil.graph.checks import NEURON_KINDS, RESETS
 from nmcil.graph.graph import Graph
-from nmcil.graph.nodes import Node
+from nmcil.graph.nodes import Neuron, Node
 
 _TYPES = {kind.__name__: kind for kind in get_args(Node)}
 Arrays = dict[str, np.ndarray]
@@ -36,5 +37,12 @@ def put_together(entries: list[dict[str, Any]], arrays: Arrays) -> Graph:
         for field in (field.name for field in fields(kind)):
             if (value := arrays.get(f"layers.{name}.{field}", entry.get(field))) is not None:
                 values[field] = tuple(value) if isinstance(value, list) else value
-        graph.add(name, kind(**values), *entry["sources"])
+        node = kind(**values)
+        graph.add(name, _as_trained(node) if isinstance(node, Neuron) else node, *entry["sources"])
     return graph
+
+
+def _as_trained(neuron: Neuron) -> Neuron:
+    """nmcil 0.1 took any word for these two from a backbone, and trained what is put in their place here."""
+    kind = neuron.kind if neuron.kind in NEURON_KINDS else "integrator"
+    return replace(neuron, kind=kind, reset=neuron.reset if neuron.reset in RESETS else "zero")

@@ -40,6 +40,19 @@ def test_every_part_of_the_rule_worked_out_by_hand(fire):
     assert fire(torch.tensor([4, -8, 4, 2, 0.0]).view(5, 1, 1), neuron).flatten().tolist() == [2, 0, 0, 2, 1]
 
 
+@pytest.mark.parametrize("fire", [plain, fused])
+def test_a_delayed_subtraction_gives_snntorchs_spikes_and_torchs_gradients(fire):
+    import snntorch
+
+    currents, theirs = grid_currents(), snntorch.Leaky(0.5, 1 - 2.0**-10, init_hidden=True)
+    neuron = Neuron(threshold=1 - 2.0**-10, reset="delayed")
+    spikes = fire(currents, neuron)
+    assert torch.equal(spikes, torch.stack([theirs(current) for current in currents.detach()]))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.sum(), currents)[0] for each in (spikes, plain(currents, neuron)))
+    )
+
+
 @settings(max_examples=60)
 @given(neurons, st.sampled_from([1, 6]))
 def test_the_kernels_give_torchs_spikes_and_gradients_for_any_neuron(neuron, stored_steps):

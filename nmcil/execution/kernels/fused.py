@@ -23,7 +23,7 @@ from nmcil.graph import Neuron
 def _kernels(neuron: Neuron) -> tuple[Any, ndarray]:
     """The module with this neuron's kernels, and the constants that they take."""
     floor = -np.inf if neuron.floor is None else neuron.floor
-    rest = neuron.reset == "subtract", neuron.max_spikes, neuron.synaptic_decay, floor
+    rest = neuron.drop, neuron.max_spikes, neuron.synaptic_decay, floor
     return simple if neuron.simple else general, np.array([neuron.decay, neuron.threshold, *rest], np.float32)
 
 

@@ -1,6 +1,6 @@
 """Every other spiking neuron, with the arguments of `simple`.
 
-`neuron` holds decay, threshold, 1 to subtract or 0 to reset, max_spikes, synaptic_decay and floor.
+`neuron` holds decay, threshold, drop (0 for a reset to zero), max_spikes, synaptic_decay and floor.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ def _integrate(
     x: ndarray, shortcut: ndarray, affine: ndarray, neuron: ndarray, start: int, state: ndarray, out: ndarray
 ) -> None:
     """One tile's membranes before the floor and the reset, into `out`. `state` is room for three rows."""
-    decay, threshold, subtracts, most, synaptic_decay, floor = neuron
+    decay, threshold, drop, most, synaptic_decay, floor = neuron
     scale, shift, stop = affine[0], affine[1], start + affine.shape[1]
     current, filtered, kept = state[0], state[1], state[2]
     for i in range(len(kept)):
@@ -43,7 +43,7 @@ def _integrate(
             for i in range(len(values)):
                 membrane = max(raw[i], floor)
                 spikes = _count(membrane, threshold, most)
-                kept[i] = membrane - spikes * threshold if subtracts or not spikes else ZERO
+                kept[i] = membrane - spikes * drop if drop or not spikes else ZERO
 
 
 @shared_kernel
@@ -73,7 +73,7 @@ def fire_backward(
     parts: int,
 ) -> None:
     tile = sums.shape[2]
-    steps, decay, threshold, subtracts = len(spike_grad), neuron[0], neuron[1], neuron[2]
+    steps, decay, threshold, drop = len(spike_grad), neuron[0], neuron[1], neuron[2]
     most, synaptic_decay, floor = neuron[3], neuron[4], neuron[5]
     slope = ONE if most == ONE else ONE / threshold
     state, membranes = np.empty((3, tile), np.float32), np.empty((steps, tile), np.float32)
@@ -89,8 +89,8 @@ def fire_backward(
                 membrane, future = max(raw[i], floor), decay * carried[i]
                 outside = membrane - min(max(membrane, threshold), most * threshold)
                 surrogate = max(ZERO, ONE - abs(outside)) * slope
-                lost = threshold if subtracts else membrane if most == ONE else ZERO  # to one more spike
-                kept = future if subtracts or membrane < threshold else ZERO
+                lost = drop if drop else membrane if most == ONE else ZERO  # to one more spike
+                kept = future if drop or membrane < threshold else ZERO
                 through = (load(incoming, i) - future * lost) * surrogate + kept
                 carried[i] = through if raw[i] >= floor else ZERO
             for i in range(len(incoming)):
