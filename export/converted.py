@@ -5,19 +5,25 @@ from functools import partial
 from pathlib import Path
 
 import nir
+import numpy as np
 
 from export.backends import NirFile
+from export.backends.nir.resets import warn_of_lost_reset
 from export.importing import import_graph
 from export.metadata import Conversion
 from export.passes import lower
-from export.passes.rounding import round_weights
+from export.passes.rounding import BITS, round_weights
 from export.trace import Batch, Trace
 from export.trained import trace_in_torch
 from nmcil.backbones.builder import Builder
+from nmcil.config.identity import mark_of
 from nmcil.config.registry import backbones
 from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.graph import INPUT, OUTPUT, Dense, Graph
+from nmcil.graph.rounding import round_to_bits
+
+TIE_MARGIN = 2.0**-18  # of a threshold: more than float32 rounds by, and than `round_weights` takes off
 
 
 class Converted:
@@ -27,6 +33,8 @@ class Converted:
         self.graph = lower(import_graph(file.network, file.dt))
         if bits is not None:
             self.graph = round_weights(self.graph, bits)
+        if _is_on_a_grid(self.graph):
+            self.graph = _clear_of_ties(self.graph)
         self.header = Conversion(
             source=file.path.name,
             input_shape=self.graph.shapes[INPUT],
@@ -40,23 +48,44 @@ class Converted:
         return trace_in_torch(Extractor(self.graph, 1), replace(batch, values=values))
 
 
+def _is_on_a_grid(graph: Graph) -> bool:
+    weights = (node.weight for node in graph.synapses.values())
+    return all(np.array_equal(weight, round_to_bits(weight, BITS[-1])) for weight in weights)
+
+
+def _clear_of_ties(graph: Graph) -> Graph:
+    """With weights on a grid, membranes often meet the threshold exactly. NIR does not fire then, and
+    SpikingJelly does. A slightly higher threshold is met in neither.
+    """
+    raised = {
+        name: replace(neuron, threshold=neuron.threshold * (1 + TIE_MARGIN))
+        for name, neuron in graph.neurons.items()
+        if neuron.spiking and neuron.reset == "zero"
+    }
+    return graph.replaced(raised)
+
+
 def register_backbone(source: str | Path | nir.NIRGraph) -> str:
     """Lets training find a NIR file or graph by the name that this gives."""
-    name = "(a graph in memory).nir" if isinstance(source, nir.NIRGraph) else str(source)
+    name = f"(a graph in memory){mark_of(source)}.nir" if isinstance(source, nir.NIRGraph) else str(source)
     backbones.given[name] = partial(_backbone, source)
     return name
 
 
 def _backbone(source: str | Path | nir.NIRGraph, net: Builder) -> Graph:
     """Its weights and neurons, up to its last synapses. Those were its classifier, and a run has its own."""
-    file = NirFile(source if isinstance(source, nir.NIRGraph) else Path(source), net.settings.dt)
+    given = source if isinstance(source, nir.NIRGraph) else Path(source)
+    file = NirFile(given, net.settings.dt, net.settings.reset)
+    warn_of_lost_reset(file.network, file.header)
     theirs, shape = import_graph(file.network, file.dt), net.shape(INPUT)
     graph = Graph(shape)
     only_dense = all(isinstance(theirs.nodes[name], Dense) for name in theirs.listeners[INPUT])
     if shape != theirs.shapes[INPUT] and not (only_dense and graph.size(INPUT) == theirs.size(INPUT)):
+        wanted = theirs.shapes[INPUT]
+        can_resize = len(shape) == len(wanted) == 3 and wanted[1] == wanted[2]
         raise InputError(
-            f"{file.path} takes samples of shape {list(theirs.shapes[INPUT])}, and the data has {list(shape)}. "
-            "Set image_size and color_mode to match."
+            f"{file.path} takes samples of shape {list(wanted)}, and the data has {list(shape)}. "
+            + ("Set image_size and color_mode to match." if can_resize else "Give samples of that shape.")
         )
     if len(theirs.synapses) > 1:
         theirs = theirs.finish(theirs.sources[list(theirs.synapses)[-1]][0])

@@ -8,13 +8,14 @@ import numpy as np
 
 from export.passes.rewriting import across_channels
 from hw_sim.engine.program import Program
+from hw_sim.graph.extensions import subtracts
 from hw_sim.graph.network import Network
 from hw_sim.graph.nodes import MATRICES, POOLS, Node
 from nmcil.errors import InputError
 from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum, Synapses
 
 RESERVED = (INPUT, "output", "join")
-MAX_WRITTEN_OUT = 2**26  # weights of a 1-D convolution as a matrix
+MAX_WRITTEN_OUT = 2**26  # weights of a matrix that stands for another node
 
 
 def import_graph(network: Network, dt: float | None) -> Graph:
@@ -40,7 +41,7 @@ class _Importer:
         name, op = re.sub(r"\W", "_", node.name), node.op
         while name in RESERVED or name in self.graph.nodes:
             name += "_"
-        x = self.summed(name, [self.names[source] for source in node.sources])
+        x = self.summed(node, name, [self.names[source] for source in node.sources])
         if isinstance(op, nir.Conv2d):
             stride, padding, dilation = _sliding(node)
             x = self.graph.add(
@@ -64,8 +65,9 @@ class _Importer:
             )
         self.names[node] = x
 
-    def summed(self, name: str, sources: list[str]) -> str:
+    def summed(self, node: Node, name: str, sources: list[str]) -> str:
         if len({self.graph.shapes[source] for source in sources}) > 1:  # a flattened map meets a vector
+            _check_written_out(node, self.graph.size(sources[0]) ** 2)
             flat = Dense(np.eye(self.graph.size(sources[0]), dtype=np.float32))
             sources = [
                 self.graph.add(f"{name}_flat{index}", flat, source)
@@ -91,6 +93,7 @@ class _Importer:
             if each not in self.names
         )
         if not isinstance(before, Synapses) or listeners > 1 or self.graph.listeners[x]:
+            _check_written_out(node, (shape[0] if len(shape) == 3 else self.graph.size(x)) ** 2)
             return self.graph.add(name, across_channels(np.diag(factors), shape), x)
         weight = before.weight * factors.reshape(-1, *[1] * (before.weight.ndim - 1))
         self.graph.nodes[x] = replace(
@@ -124,6 +127,8 @@ def _neuron(node: Node, dt: np.float32) -> tuple[Neuron, np.ndarray]:
         if not node.spiking:
             return replace(neuron, kind="integrator"), gain
         threshold = values("v_threshold") - rest
+        if subtracts(op):  # without a leak, the delay makes no difference
+            neuron = replace(neuron, reset="delayed" if neuron.decay < 1 else "subtract")
     if (threshold <= 0).any():
         raise _refusal(node, "has a threshold at or under its resting voltage")
     threshold = np.nextafter(threshold, np.float32(np.inf))  # NIR fires on >, and we on >=
@@ -137,8 +142,7 @@ def _as_dense(node: Node) -> Dense:
     if isinstance(node.op, MATRICES):
         return Dense(kernel.reshape(len(kernel), -1), bias)
     window = node.windows[1]
-    if node.size * kernel.shape[1] * window.inputs > MAX_WRITTEN_OUT:
-        raise _refusal(node, "is too large to be written out as a matrix")
+    _check_written_out(node, node.size * kernel.shape[1] * window.inputs)
     matrix = np.zeros((len(kernel), window.outputs, kernel.shape[1], window.inputs), np.float32)
     for source, target, tap in window.links():
         matrix[:, target, :, source] = kernel[:, :, 0, tap]
@@ -161,7 +165,13 @@ def _bias(node: Node) -> np.ndarray | None:
     return None if bias is None or not np.any(bias) else np.ravel(bias).astype(np.float32)
 
 
+def _check_written_out(node: Node, weights: int) -> None:
+    if weights > MAX_WRITTEN_OUT:
+        raise _refusal(node, "is too large to be written out as a matrix")
+
+
 def _refusal(node: Node, reason: str) -> InputError:
     return InputError(
-        f"Node '{node.name}' ({node.type}) {reason}. `nmcil profile` and `verify` take it as it is."
+        f"Node '{node.name}' ({node.type}) {reason}. Unconverted, the graph runs in `nmcil verify`, and in "
+        "`nmcil profile` for any target but a microcontroller."
     )

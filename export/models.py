@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 import nir
 
 from export.backends import Backend, NirFile, backend_of_path
+from export.backends.nir.resets import warn_of_lost_reset
 from export.metadata import Metadata
 from export.trained import Trained, chosen_tasks, open_run
 from nmcil.errors import InputError
@@ -25,9 +26,10 @@ def is_run(source: Source) -> bool:
     return not (backend_of_path(Path(source)) or Path(source).is_file())
 
 
-def open_export(source: Source, dt: float | None = None) -> Backend:
+def open_export(source: Source, dt: float | None = None, reset: str | None = None) -> Backend:
+    """`dt` and `reset` are what another framework's NIR graph does not say."""
     if isinstance(source, nir.NIRGraph):
-        return _check_dt(NirFile(source, dt), dt)
+        return _open_nir(source, dt, reset)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A {type(source).__name__} cannot be used here. Give the path of an export, or a nir.NIRGraph; "
@@ -39,14 +41,20 @@ def open_export(source: Source, dt: float | None = None) -> Backend:
     if not (backend := backend_of_path(path)):
         cause = "is a folder that holds no export" if path.is_dir() else "is not a .nir or .onnx file"
         raise InputError(f"{path} {cause}. Give what `nmcil export` wrote.")
+    if backend is NirFile:
+        return _open_nir(path, dt, reset)
+    check_no_reset(path, reset)
     return _check_dt(backend(path, dt), dt)
 
 
-def open_model(source: Source, task: int | str | None = None, dt: float | None = None) -> Model:
+def open_model(
+    source: Source, task: int | str | None = None, dt: float | None = None, reset: str | None = None
+) -> Model:
     if is_run(source):
         run = open_run(source)
+        check_no_reset(run.path, reset)
         return _check_dt(Trained(run, chosen_tasks(run, task)[-1]), dt)
-    file = open_export(source, dt)
+    file = open_export(source, dt, reset)
     if task is not None and str(task) != str(file.metadata and file.metadata.task):
         raise InputError(f"{file.path} holds one network. Leave the task out, or give the run's folder.")
     return file
@@ -54,11 +62,26 @@ def open_model(source: Source, task: int | str | None = None, dt: float | None =
 
 def metadata_of(model: Model) -> Metadata:
     if model.metadata is None:
+        what = "it" if isinstance(model, NirFile) and not model.header else "the NIR file that it came from"
         raise InputError(
-            f"{model.path} has no nmcil metadata, so its classes and its input are unknown. "
-            "`nmcil profile` measures such a graph, given --dt and --data."
+            f"{model.path} has no nmcil metadata on its classes and its input, since it is not from a run. "
+            f"`nmcil profile` measures {what}, given --dt and --data."
         )
     return model.metadata
+
+
+def check_no_reset(path: Path, reset: str | None) -> None:
+    if reset is not None:
+        raise InputError(
+            f"{path} says how its neurons reset. Leave --reset out: it is for others' NIR files."
+        )
+
+
+def _open_nir(source: Path | nir.NIRGraph, dt: float | None, reset: str | None) -> NirFile:
+    file = _check_dt(NirFile(source, dt, reset), dt)
+    if reset is None and dt is not None:  # without dt, nothing will be stepped
+        warn_of_lost_reset(file.network, file.header)
+    return file
 
 
 def _check_dt(model: Opened, dt: float | None) -> Opened:

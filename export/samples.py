@@ -1,5 +1,6 @@
 """The samples that a network is run on, and their labels as output indices."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,14 +15,18 @@ from export.trace import Batch
 from export.trained import Trained, find_run
 from nmcil.config.resolve import validate
 from nmcil.data import InputFormat, class_key, load_test_data, sample_fingerprints
+from nmcil.data.layout import check_values
+from nmcil.data.load import reading
+from nmcil.data.sources import read_source
 from nmcil.errors import InputError
 from nmcil.progress import track
 from nmcil.store.run import Run
-from nmcil.text import some_of
+from nmcil.text import counted, some_of
 
 MAX_BATCH = 256
 MAX_COUNT = 2**16 - 1
 PROBES, PROBE_STEPS = 16, 100
+PROBE_VALUES = 2**26  # a very large input gets fewer probes, and shorter ones
 INPUT_VALUES_A_BATCH = 2**22
 NEURON_STEPS_A_BATCH = 2**26
 
@@ -131,7 +136,10 @@ def choose_samples(
 
 def probes(model: Model, most: int = PROBES) -> SampleSet:
     """Seeded noise, for a network that comes with no samples."""
-    random, metadata, count = np.random.default_rng(0), model.metadata, min(most, PROBES)
+    random, metadata, size = np.random.default_rng(0), model.metadata, math.prod(model.input_shape)
+    steps = metadata.time_steps if metadata else min(max(PROBE_VALUES // size, 2), PROBE_STEPS)
+    size *= 1 if metadata and metadata.input.kind == "analog" else steps
+    count = max(min(most, PROBES, PROBE_VALUES // size), 1)
     if metadata and metadata.input.kind == "analog":
         form = metadata.input
         white = min(int(form.scale), 255) if form.scale > 1 else 0
@@ -143,7 +151,7 @@ def probes(model: Model, most: int = PROBES) -> SampleSet:
             )
             raw = (random.standard_normal((count, *form.shape)) * std + mean) * form.scale
         return SampleSet("samples of random values", raw, None, form, metadata.time_steps)
-    shape = (metadata.time_steps if metadata else PROBE_STEPS, *model.input_shape)
+    shape = (steps, *model.input_shape)
     events = [random.random(shape, np.float32) < rate for rate in np.geomspace(0.9, 0.01, count)]
     if metadata and metadata.input.signal:  # these come as counts, at another level in each channel
         events = [each * random.integers(16, size=model.input_shape, dtype=np.uint8) for each in events]
@@ -178,24 +186,41 @@ def _labelled(data: Any, metadata: Metadata, run: Run | None, bin_width: str | N
 
 
 def _labelled_for_stranger(data: Any, model: Model, bin_width: str | None) -> SampleSet:
-    """Sorted class names map to the outputs, if there are as many."""
-    test, names, form = load_test_data(data, validate({"bin_width": bin_width, "normalize": False}))
-    if form.kind != "events":
-        raise InputError(
-            f"{model.path} does not say how an image is scaled, or for how many steps it is shown. "
-            "Give the prepared samples with --input, as an array [samples, steps, ...]."
-        )
-    if model.input_shape not in (form.shape, (math.prod(form.shape),)):
-        raise InputError(
-            f"{_name(data)} has frames of shape {list(form.shape)}, and {model.path} takes "
-            f"{list(model.input_shape)}. Give the prepared samples with --input."
-        )
-    ordered = sorted(names, key=int) if all(map(str.isdecimal, names)) else sorted(names)
-    labels = (
-        np.array([ordered.index(name) for name in names])[test.y] if len(names) == model.outputs else None
-    )
+    """Another framework's network takes arrays [samples, steps, ...] as they are, and recordings as frames."""
+    settings = validate({"bin_width": bin_width, "normalize": False})
+    with reading():
+        found = read_source(data, True, settings, None)
+    test, names = found.test, found.class_names
+    if bin_width or found.scale or test is None or test.x.shape[2:] != model.input_shape:
+        test, names, form = load_test_data(data, settings)
+        if form.kind != "events" or model.input_shape not in (form.shape, (math.prod(form.shape),)):
+            raise InputError(
+                f"{_name(data)} holds {form.noun} of shape {list(form.shape)}, and {model.path} does not say how "
+                "to prepare those. Save its input in each step as x [samples, steps, "
+                f"{', '.join(map(str, model.input_shape))}], with the labels as y, in an .npz file."
+            )
+    check_values(_name(data), test.x)
     raw = test.x.reshape(*test.x.shape[:2], *model.input_shape)
-    return SampleSet(f"test samples of {_name(data)}", raw, labels)
+    outputs = _outputs_of(names, model.outputs, are_folders=test.names is not None)
+    chosen = SampleSet(f"test samples of {_name(data)}", raw, None if outputs is None else outputs[test.y])
+    return as_events(chosen) if _are_counts(raw) else chosen
+
+
+def _outputs_of(names: list[str], outputs: int, are_folders: bool) -> np.ndarray | None:
+    """Each class's output, if that can be told. Folders are numbered as torchvision numbers them."""
+    numbers = [int(name) for name in names if name.isdecimal()]
+    if len(names) == outputs:
+        keys = numbers if len(numbers) == len(names) else names if are_folders else range(outputs)
+        return np.argsort(np.argsort(keys))
+    if len(numbers) == len(names) and min(numbers) == 0 and max(numbers) < outputs:
+        return np.array(numbers)
+    logging.getLogger("nmcil").warning(
+        "The data's %s cannot be matched to the network's %s, so there is no accuracy. Label each sample with "
+        "the index of its output, from 0.",
+        counted(len(names), "class"),
+        counted(outputs, "output"),
+    )
+    return None
 
 
 def _array(model: Model, source: str | Path | np.ndarray, samples: int | None) -> SampleSet:
@@ -215,12 +240,17 @@ def _array(model: Model, source: str | Path | np.ndarray, samples: int | None) -
 def as_events(chosen: SampleSet) -> SampleSet:
     """Spikes that came as floats, as the integers that the simulator counts as events."""
     raw = chosen.raw
-    if not (raw.min() >= 0 and raw.max() <= MAX_COUNT and (raw == np.floor(raw)).all()):
+    if not _are_counts(raw):
         raise InputError(
             f"The {chosen.origin} are not all whole numbers from 0 to {MAX_COUNT:,}, so they are no counts "
             "of spikes. Leave --events out."
         )
     return replace(chosen, raw=raw.astype(np.min_scalar_type(int(raw.max()))))
+
+
+def _are_counts(raw: np.ndarray) -> bool:
+    is_whole = raw.dtype.kind != "f" or all((each == np.floor(each)).all() for each in raw)
+    return bool(is_whole and raw.min() >= 0 and raw.max() <= MAX_COUNT)
 
 
 def looks_like_spikes(chosen: SampleSet) -> bool:

@@ -191,3 +191,77 @@ def test_other_nodes_convert(nodes):
 def test_a_node_without_a_counterpart_is_named(graph, reason):
     with pytest.raises(InputError, match=f"'n0'.*{reason}"):
         export.export_run(graph, dt=1, out="ours.onnx")
+
+
+@pytest.mark.parametrize(
+    "neuron",
+    [
+        nir.IF(np.ones(16, np.float32), np.ones(16, np.float32)),
+        nir.LIF(*np.float32([2, 2, 0, 0.75]).repeat(16).reshape(4, 16)),
+        nir.CubaLIF(*np.float32([2, 4, 4, 0, 1]).repeat(16).reshape(5, 16), w_in=2.0),
+    ],
+)
+@pytest.mark.parametrize("bits", [4, None])
+def test_a_membrane_just_at_the_threshold_fires_in_no_framework(neuron, bits):
+    weight = np.random.default_rng(0).integers(-2, 4, (16, 12)).astype(np.float32) / 4
+    graph = nir.NIRGraph.from_list(nir.Linear(weight), neuron)
+    (file,) = export.export_run(graph, dt=1, bits=bits, out="ours.nir")["files"]
+    x = np.random.default_rng(0).random((16, 6, 12)) < 0.3
+    expected = hw_sim.simulate(graph, x, dt=1).outputs
+    np.testing.assert_array_equal(hw_sim.simulate(nir.read(file["path"]), x, dt=1e-4).outputs, expected)
+    assert [each["identical"] for each in export.verify("ours.nir", input=x)["consumers"].values()] == [
+        True
+    ] * 3
+
+
+def test_a_round_threshold_of_any_size_is_named_as_the_cause():
+    weight, tiny = np.full((4, 4), 0.25, np.float32), np.full(4, 2.0**-40, np.float32)
+    graph = nir.NIRGraph.from_list(nir.Linear(weight), nir.LIF(1e-4 / tiny, tiny / tiny, 0 * tiny, tiny))
+    verdict = export.verify(graph, dt=1e-4)["consumers"]["SpikingJelly"]
+    assert verdict["status"] == "failed"
+    assert "round threshold" in verdict["causes"][0]
+
+
+def detector(shape=(4,)):
+    """Output n fires when input n has an event."""
+    one = np.ones(4, np.float32)
+    flat = [nir.Flatten({"input": np.array(shape)}, 0)] * (len(shape) > 1)
+    return nir.NIRGraph.from_list(*flat, nir.Linear(np.diag(one)), nir.IF(2 * one, one))
+
+
+@pytest.mark.parametrize(
+    ("labels", "extra", "kind", "shape"),
+    [
+        ([0, 1, 2, 3], {}, np.uint8, (4,)),
+        ([0, 1, 2, 3], {"class_names": ["zero", "one", "two", "three"]}, np.float32, (4,)),
+        ([0, 1, 3], {}, bool, (2, 2)),
+        ([0, 1, 2, 3], {}, np.float32, (1, 2, 2)),
+    ],
+)
+def test_their_accuracy_on_labelled_spike_trains(labels, extra, kind, shape):
+    y = np.tile(labels, 5)
+    x = np.eye(4)[y][:, None].repeat(30, axis=1).reshape(len(y), 30, *shape).astype(kind)
+    x[0] = x[1]
+    np.savez("spikes.npz", x=x, y=y, **extra)
+    for data in ("spikes.npz", (x, y)):
+        result = export.profile(detector(shape), dt=1, data=data)
+        assert result["accuracy"] == pytest.approx(100 * (1 - 1 / len(y)))
+        assert (result["per_sample"]["synaptic_ops"], result["per_sample"]["macs"]) == (30, 0)
+
+
+def test_the_advice_for_samples_without_steps_can_be_followed():
+    x, y = 0.7 * np.eye(4), np.arange(4)
+    with pytest.raises(InputError, match=r"x \[samples, steps, 4\], with the labels as y"):
+        export.profile(detector(), dt=1, data=(x, y))
+    result = export.profile(detector(), dt=1, data=(x[:, None].repeat(3, axis=1), y))
+    assert (result["accuracy"], result["per_sample"]["macs"]) == (100, 3)
+
+
+def test_an_export_holds_no_path_of_this_machine(tmp_path):
+    (folder := tmp_path / "home-of-somebody").mkdir()
+    nir.write(folder / "theirs.nir", detector())
+    for format in ("nir", "onnx"):
+        (file,) = export.export_run(folder / "theirs.nir", format, dt=1)["files"]
+        content = Path(file["path"]).read_bytes()
+        assert b"theirs.nir" in content
+        assert b"somebody" not in content

@@ -98,7 +98,7 @@ def _spikingjelly(node: nir.NIRNode, dt: float) -> Iterator[str]:
         np.allclose(node.r, node.tau_mem / dt) and np.allclose(node.w_in, node.tau_syn / dt)
     ):
         yield "it needs r = tau_mem / dt and w_in = tau_syn / dt in CubaLIF"
-    if hasattr(node, "v_threshold") and not np.any(np.asarray(node.v_threshold) * 256 % 1):
+    if hasattr(node, "v_threshold") and _is_round(node.v_threshold):
         yield "it fires at >= where NIR says >, and a round threshold can be met exactly"
 
 
@@ -108,6 +108,11 @@ def _shared(node: nir.NIRNode) -> Iterator[str]:
         yield "it ignores v_reset"
     if isinstance(node, nir.Flatten) and (node.start_dim >= 0 or node.end_dim >= 0):
         yield "its Flatten counts the batch as axis 0"
+
+
+def _is_round(values: np.ndarray) -> bool:
+    """Whether each has at most 12 binary digits, at whatever scale."""
+    return not np.any(np.frexp(values)[0] * 2**12 % 1)
 
 
 def _varies(node: nir.NIRNode) -> bool:

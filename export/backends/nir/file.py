@@ -12,28 +12,46 @@ import hw_sim
 from export.backends.backend import Backend, Consumer, Obstacle
 from export.backends.nir.causes import is_late_in_norse, known_causes, leaves
 from export.backends.nir.nodes import missing_in_nir
-from export.backends.nir.peers import PEERS, peer_runner
+from export.backends.nir.peers import PEERS, SUBTRACTING_SNNTORCH, peer_runner
 from export.backends.nir.writer import nir_graph, portable
 from export.metadata import DT, KEY, Header, digest, parse_header
 from export.trace import Batch, Runner, Trace
+from hw_sim.graph.extensions import with_subtracting_reset
 from hw_sim.graph.network import build_network
-from nmcil.errors import InputError
+from nmcil.errors import InputError, unknown
 from nmcil.graph import Graph
 
+RESETS = "zero", "subtract"
 IN_MEMORY = Path("(a graph in memory)")
 
 
 class NirFile(Backend):
-    """A NIR file or graph from any framework. One without our header is stepped by `dt`."""
+    """A NIR file or graph from any framework. One without our header is stepped by `dt`.
+
+    With the `reset` "subtract", its neurons reset as snnTorch's do by default, which a file cannot say.
+    """
 
     suffix = ".nir"
     variants = ("plain",)
 
-    def __init__(self, source: Path | nir.NIRGraph, dt: float | None = None) -> None:
+    def __init__(
+        self, source: Path | nir.NIRGraph, dt: float | None = None, reset: str | None = None
+    ) -> None:
+        if reset not in (None, *RESETS):
+            raise unknown("reset", str(reset), RESETS)
         self.path = source if isinstance(source, Path) else IN_MEMORY
         self.graph = hw_sim.read_graph(source) if isinstance(source, Path) else source
+        self.subtracts = reset == "subtract"
         self.network = build_network(self.graph)
-        self.header = parse_header(self.graph.metadata.get(KEY), self.path)
+        if self.subtracts:
+            self.graph = with_subtracting_reset(self.graph)
+            self.network = build_network(self.graph)
+        metadata = (
+            self.graph.metadata if isinstance(self.graph.metadata, dict) else {}
+        )  # nir's default is not
+        self.header = parse_header(metadata.get(KEY), self.path)
+        if self.header and self.subtracts:
+            raise InputError(f"nmcil wrote {self.path}, and its neurons reset to zero. Leave --reset out.")
         self.dt = self.header.dt if self.header else dt
         self.input_shape, self.outputs = self.network.input.shape, math.prod(self.network.output.shape)
         self.neurons = sum(node.neurons for node in self.network.nodes)
@@ -72,9 +90,16 @@ class NirFile(Backend):
             if any(isinstance(node, nir.IF) for node in self.graph.nodes.values()):
                 missing |= dict.fromkeys(["snnTorch", "Norse"], "it misreads the IF nodes of a plain export")
 
+        peers = PEERS
+        if self.subtracts:
+            peers = PEERS | {"snnTorch": SUBTRACTING_SNNTORCH}
+            missing |= dict.fromkeys(
+                ["Norse", "SpikingJelly"], "its importer always resets to a fixed voltage"
+            )
+
         def load(name: str) -> Runner:
             return peer_runner(
-                PEERS[name], _serialised(self.graph) if self.path is IN_MEMORY else self.path, dt
+                peers[name], _serialised(self.graph) if self.path is IN_MEMORY else self.path, dt
             )
 
         consumers = [
@@ -90,7 +115,8 @@ class NirFile(Backend):
         return consumers + [Consumer("hw_sim", lambda: self.reference()[1], "nmcil")] * has_run
 
     def reference(self) -> tuple[str, Runner]:
-        return "NIR's equations, as hw_sim steps them", partial(self.trace, record=True)
+        reset = " with a subtracting reset" if self.subtracts else ""
+        return f"NIR's equations{reset}, as hw_sim steps them", partial(self.trace, record=True)
 
 
 def _serialised(graph: nir.NIRGraph) -> BytesIO:

@@ -24,7 +24,7 @@ def missing_in_nir(node: Node) -> str | None:
     reasons = {
         f"is a {node.kind} neuron, which sends no spikes": not node.spiking,
         "fires several times a step, over more than one step": node.max_spikes > 1,
-        "resets by subtraction": node.reset == "subtract",
+        "resets by subtraction": node.reset != "zero",
         "has a floor under its membrane": node.floor is not None,
         "forgets its whole membrane in each step": not node.decay,
     }

@@ -28,6 +28,18 @@ def _snntorch(graph: nir.NIRGraph, dt: float) -> torch.nn.Module:
     return import_from_nir(graph)
 
 
+def _subtracting_snntorch(graph: nir.NIRGraph, dt: float) -> torch.nn.Module:
+    """Its importer's neurons reset to zero. They are made again with snnTorch's default reset."""
+    from snntorch import Leaky, Synaptic
+
+    model = _snntorch(graph, dt)
+    for name, old in list(model.named_modules()):
+        if isinstance(old, Leaky | Synaptic):
+            decays = [old.alpha, old.beta] if isinstance(old, Synaptic) else [old.beta]
+            model.set_submodule(name, type(old)(*decays, old.threshold, init_hidden=old.init_hidden))
+    return model
+
+
 def _norse(graph: nir.NIRGraph, dt: float) -> torch.nn.Module:
     from norse.torch import from_nir
 
@@ -45,6 +57,7 @@ PEERS = {
     "Norse": Peer("norse", _norse),
     "SpikingJelly": Peer("spikingjelly", _spikingjelly),
 }
+SUBTRACTING_SNNTORCH = Peer("snntorch", _subtracting_snntorch)
 
 
 def peer_runner(peer: Peer, file: Path | io.BytesIO, dt: float) -> Runner:

@@ -12,8 +12,9 @@ import onnx
 from onnx import numpy_helper
 
 from export.backends.backend import Backend, Consumer, Obstacle
+from export.backends.onnx.checks import check_file_size, check_operations, check_weights
 from export.backends.onnx.writer import onnx_model
-from export.metadata import KEY, Header, digest, parse_header
+from export.metadata import KEY, Header, Metadata, digest, parse_header
 from export.trace import Batch, Runner, Trace
 from nmcil.errors import InputError
 from nmcil.graph import INPUT, Graph
@@ -30,18 +31,26 @@ class OnnxFile(Backend):
 
     def __init__(self, path: Path, dt: float | None = None) -> None:
         self.path = path
+        check_file_size(path)
         with self._reading():
             model = onnx.load(path, "protobuf", load_external_data=False)
         header = parse_header({entry.key: entry.value for entry in model.metadata_props}.get(KEY), path)
         if header is None:
             raise InputError(
-                f"{path} has no nmcil metadata: it is cut short, or not from nmcil. Use `nmcil export`."
+                f"{path} has no nmcil metadata, and nmcil opens only the ONNX files that it wrote. Have another "
+                "framework's spiking network written as NIR. If this one is nmcil's, it is cut short: copy it again."
             )
-        self.header, self.dt, self.neurons = header, header.dt, header.neurons
+        self.header, self.dt = header, header.dt
         self.input_shape, self.outputs = header.ends
-        if [_shape(value) for value in model.graph.output[:1]] != [[self.outputs]]:
+        frames = isinstance(header, Metadata) and header.input.kind == "events" and not header.streaming
+        ends = [[header.steps, *self.input_shape] if frames else [*self.input_shape], [self.outputs]]
+        if [_shape(value) for value in (*model.graph.input[:1], *model.graph.output[:1])] != ends:
             raise InputError(f"The graph in {path} does not fit its nmcil metadata. Export the file again.")
         self._state = {value.name: _shape(value) for value in model.graph.input[1:]}
+        with self._reading():
+            check_weights(model, path)
+            largest = check_operations(model, path, 1 if header.streaming else header.steps or 1)
+        self.neurons = max(header.neurons, largest)  # batches are sized by it
 
     @classmethod
     def obstacles(cls, graph: Graph, header: Header) -> list[Obstacle]:

@@ -173,6 +173,7 @@ class _Writer:
         else:
             limits = self.number("rest", 0), self.number("max_spikes", neuron.max_spikes)
             spikes = self.op("Clip", self.op("Floor", self.op("Div", membrane, threshold)), *limits)
-        if neuron.reset == "subtract":
-            state[name, "membrane"] = self.op("Sub", membrane, self.op("Mul", spikes, threshold))
+        if neuron.drop:
+            drop = threshold if neuron.reset == "subtract" else self.number("drop", neuron.drop)
+            state[name, "membrane"] = self.op("Sub", membrane, self.op("Mul", spikes, drop))
         return spikes
