@@ -48,10 +48,10 @@ def _in_python(found: re.Match[str]) -> str:
 
 @cache
 def _phrases(module: str) -> list[str]:
-    """The module's string literals of three words or more. A shorter one might be part of a file's name."""
+    """The module's string literals of several words. A flag on its own might be a file's name."""
     loader = getattr(sys.modules[module], "__loader__", None)
     code = loader.get_code(module) if loader else None
-    return [text for text in _literals(code) if len(text.split()) >= 3]
+    return [text for text in _literals(code) if len(text.split()) > 1]
 
 
 def _literals(constant: Any) -> Iterator[str]:
