@@ -1,5 +1,6 @@
 """Getting a ResNet's weights, from Hugging Face or from the user's file."""
 
+import hashlib
 from pathlib import Path
 
 import safetensors
@@ -11,6 +12,17 @@ from nmcil.errors import InputError
 
 FILE = "model.safetensors"
 NORM_EPS = 1e-5
+# Each repository's commit, and the SHA-256 of its file
+PINNED = {
+    "timm/resnet18.a1_in1k": (
+        "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    ),
+    "timm/resnet50.a1_in1k": (
+        "767268603ca0cb0bfe326fa87277f19c419566ef",
+        "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+    ),
+}
 
 
 class Weights:
@@ -50,15 +62,22 @@ class Weights:
 
 
 def _download(repository: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    """The hub's cache answers for a commit without asking the network."""
+    from huggingface_hub import hf_hub_download
 
-    if isinstance(cached := try_to_load_from_cache(repository, FILE), str):
-        return Path(cached)
+    revision, checksum = PINNED[repository]
     try:
-        return Path(hf_hub_download(repository, FILE))
+        path = Path(hf_hub_download(repository, FILE, revision=revision))
     except Exception as error:  # the hub's and its HTTP library's errors share no narrower class
         raise InputError(
             f"Cannot download {repository} ({type(error).__name__}). Fetch "
-            f"https://huggingface.co/{repository}/resolve/main/{FILE} elsewhere, and give its path as the "
+            f"https://huggingface.co/{repository}/resolve/{revision}/{FILE} elsewhere, and give its path as the "
             f"setting `weights`, as in --set weights={FILE}."
         ) from None
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+            raise InputError(
+                f"{path.resolve()} is not the published file of {repository}: its checksum differs. Delete it, "
+                "and it is downloaded again."
+            )
+    return path
