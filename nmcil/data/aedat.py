@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nmcil.data.events import Recording, check_count, damaged, decoder, unwrapped
-from nmcil.data.format import Binning
+from nmcil.data.format import CIFAR10_DVS, Binning
 from nmcil.errors import InputError
 
 _SENSORS = {
@@ -25,7 +25,7 @@ def read_aedat(path: Path, binning: Binning) -> Recording:
         start = file.read(2**22)
     if start.startswith(b"#!AER-DAT4"):
         return _read_version_4(path)
-    lines = re.match(rb"(?:#[^\0\n]*\n)*", start)
+    lines = re.match(rb"(?:#[^\0-\10\n\16-\37]*\n)*", start)
     assert lines is not None
     # The data may itself begin with "#", so a closing line counts first.
     closed = re.match(rb".*?#(?:!END-HEADER|End Of ASCII Header)\r?\n", lines[0], re.DOTALL)
@@ -35,7 +35,7 @@ def read_aedat(path: Path, binning: Binning) -> Recording:
         raise InputError(f"{path} is not AEDAT 2, 3 or 4. Save its events as an .npz with x, y, t and p.")
     check_count(path, (path.stat().st_size - len(header)) // 8)
     body = np.fromfile(path, dtype=np.uint8, offset=len(header))
-    return reader(path, header, body, binning.chip or _named_chip(header), binning.upright)
+    return reader(path, header, body, binning.chip or _named_chip(header), binning)
 
 
 def _named_chip(header: bytes) -> str | None:
@@ -54,12 +54,13 @@ def _sensor(path: Path, chip: str | None) -> tuple[int, int]:
 
 
 def _read_version_2(
-    path: Path, header: bytes, body: np.ndarray, chip: str | None, upright: bool
+    path: Path, header: bytes, body: np.ndarray, chip: str | None, binning: Binning
 ) -> Recording:
     """Pairs of address and time, 32 bits each, big-endian. The chip decides what an address means."""
     if len(body) % 8:
         raise damaged(path, "it ends within an event")
     address, t = body.view(">u4").reshape(-1, 2).T.astype(np.int64)
+    upright = binning.upright
     t = unwrapped(t) if upright else t
     if chip and chip.startswith("davis"):
         is_event = address & (1 << 31 | 1 << 10) == 0  # not a frame, a motion sample or an external signal
@@ -75,13 +76,14 @@ def _read_version_2(
         raise InputError(f"{path} has addresses that a DVS128 lacks. Set event_chip to its DAVIS model.")
     is_event = ~is_special & ((address >> 15 == 0) | (not upright))  # bit 15 marks a sync pulse
     address, t = address[is_event], t[is_event]
-    # Turned as SpikingJelly turns CIFAR10-DVS, so that a file reads the same alone as in that set.
-    x, y = 127 - (address >> 8 & 127), 127 - (address >> 1 & 127)
+    x, y = 127 - (address >> 1 & 127), 127 - (address >> 8 & 127)  # jAER turns these as it does a DAVIS's
+    if chip == CIFAR10_DVS or not binning.jaer_axes:
+        x, y = y, x
     return Recording(x, y, t, address & 1 == 0, _SENSORS["dvs128"], is_stated=True)
 
 
 def _read_version_3(
-    path: Path, header: bytes, body: np.ndarray, chip: str | None, upright: bool
+    path: Path, header: bytes, body: np.ndarray, chip: str | None, binning: Binning
 ) -> Recording:
     """Packets with a header of 28 bytes, little-endian. Those of type 1 hold polarity events."""
     if re.search(rb"#Format: (?!RAW)", header):
@@ -101,7 +103,7 @@ def _read_version_3(
         raise damaged(path, "it ends within a packet's header")
     address = np.concatenate(addresses).astype(np.int64)
     x, y = address >> 17, address >> 2 & 32767
-    if upright and header.startswith(b"#!AER-DAT3.0"):  # which counts rows from the bottom
+    if binning.upright and header.startswith(b"#!AER-DAT3.0"):  # which counts rows from the bottom
         y = _sensor(path, chip)[0] - 1 - y
     size = _SENSORS.get(chip or "")
     return Recording(x, y, np.concatenate(times), address & 2 > 0, size or (1, 1), is_stated=bool(size))

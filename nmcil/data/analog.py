@@ -29,13 +29,17 @@ def analog_format(parts: list[np.ndarray], scale: float | None, options: DataOpt
         scale = white_level(x)
     channels = len(options.color_mode) if options.color_mode else x.shape[1]
     size = (options.image_size,) * 2 if options.image_size else x.shape[2:]
-    return picture_format((channels, *size), scale)
+    form = picture_format((channels, *size), scale)
+    are_pictures = scale or options.image_size or options.series is False
+    return form if are_pictures else form.model_copy(update={"measured": ("size",)})
 
 
 def conform_analog(where: str, x: np.ndarray, scale: float | None, like: InputFormat) -> np.ndarray:
     """Samples [N, features] or [N, C, H, W] in the size, colour mode and range of `like`."""
     recolors = like.color_mode is not None and x.shape[1] in (1, 3)
     resizes = like.resize is not None and x.ndim == 4 and (recolors or x.shape[1] == like.shape[0])
+    if resizes and "size" in like.measured:  # these may be no pictures, so a crop could lose what matters
+        resizes = x.shape[2] * like.shape[2] == x.shape[3] * like.shape[1]
     if x.shape[1:] != like.shape and not resizes:
         raise InputError(
             f"The samples of {where} have shape {list(x.shape[1:])}, and cannot be converted to the input's "

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from nmcil.data.account import Note, cutting
+from nmcil.data.event_tables import read_csv, read_hdf5, read_numpy
 from nmcil.data.events import Recording
 from nmcil.data.format import Binning, InputFormat
 from nmcil.data.frames import binning_from, event_format, stated_reading
 from nmcil.data.limits import MAX_SIDE, MAX_STEPS, check_limit, check_memory
 from nmcil.data.options import DataOptions
-from nmcil.data.recordings import read_recording
+from nmcil.data.recordings import READERS, read_recording
 from nmcil.data.samples import Converted
 from nmcil.errors import InputError
 from nmcil.progress import track
@@ -29,6 +30,7 @@ def convert_recordings(
     where: str, paths: Sequence[Path], options: DataOptions, like: InputFormat | None
 ) -> Converted:
     """Event counts [N, T, 2, H, W] in the format `like`, or else in one that suits the recordings."""
+    is_new = like is None
     like, notes = (like, []) if like else _recordings_format(paths, options)
     if len(like.shape) != 3 or like.shape[0] != 2 or like.frames is None:
         raise InputError(
@@ -41,7 +43,9 @@ def convert_recordings(
             "were binned is not known. Give frames, or train with binning set to 'time' or 'count'."
         )
     # Only a format of the first release leaves the binning to the settings.
-    binning = like.binning or binning_from(options).model_copy(update={"start": "clock", "upright": False})
+    binning = like.binning or binning_from(options).model_copy(
+        update={"start": "clock", "upright": False, "jaer_axes": False}
+    )
     binning = binning.model_copy(update=stated_reading(options))
     sensor_size = like.sensor_size or (like.shape[1], like.shape[2])
     shape = (like.frames, *like.shape)
@@ -61,14 +65,17 @@ def convert_recordings(
         totals.append(len(recorded.t))
         strays.append(len(recorded.t) - len(events.t))
         late.append(len(frame) - int(np.searchsorted(frame, like.frames)))
+        _check_cut(path, late[-1] / totals[-1], like, binning)
+        if recorded.is_stated and "sensor" in like.measured:
+            _check_camera(path, recorded.sensor_size, sensor_size)
         sensors.append((recorded.sensor_size, recorded.is_stated and binning.upright))
     beyond = f"events that lie beyond the sensor of {sensor_size[0]}x{sensor_size[1]}"
     notes += [replace(note, is_warning=True) for note in cutting(beyond, strays, totals, paths, "")]
     fix = f"{_UNIT_FIX} Otherwise cut the recordings, or train with more frames or a longer bin_width."
     notes += cutting("events that come after the last frame", late, totals, paths, fix)
-    return Converted(
-        x, like, notes + _other_camera(paths, sensors, sensor_size) + _squeezed(paths, x, binning)
-    )
+    if binning.bin_width and (is_new or like.frames > 1):
+        _check_not_squeezed(paths, x, binning)
+    return Converted(x, like, notes + _other_camera(paths, sensors, sensor_size))
 
 
 def _recordings_format(paths: Sequence[Path], options: DataOptions) -> tuple[InputFormat, list[Note]]:
@@ -89,6 +96,8 @@ def _recordings_format(paths: Sequence[Path], options: DataOptions) -> tuple[Inp
                 fix = f"{_UNIT_FIX} Otherwise use a longer bin_width, or set frames."
                 check_limit(path, frames, MAX_STEPS, "time steps", fix)
     form = event_format(frames, 2, (height, width), options.image_size or _LARGEST_SIDE, binning)
+    measured = {"length": fits_longest, "sensor": not options.sensor_size}
+    form = form.model_copy(update={"measured": tuple(name for name in measured if measured[name])})
     return form, [*_stretched(lines[0], "row"), *_stretched(lines[1], "column")]
 
 
@@ -101,8 +110,27 @@ def _stretched(counts: np.ndarray, line: str) -> list[Note]:
                 f"All but {counted(beyond, 'event')} end at {line} {last}, and those stretch the sensor to "
                 f"{line} {used[-1]}. If they are strays, set sensor_size."
             )
+            if used[-1] > 2 * last:  # all the others would shrink into a corner
+                raise InputError(f"{text} If they are not, set it to a size that holds them.")
             return [Note(text, True)]
     return []
+
+
+def _check_cut(path: Path, lost: float, like: InputFormat, binning: Binning) -> None:
+    """Where the user has set `frames`, a cut is wanted, but not one that leaves next to nothing."""
+    if (lost > 0.5 and "length" in like.measured) or (lost > 0.99 and _is_unit_guessed(path, binning)):
+        raise InputError(
+            f"{path} has {lost:.1%} of its events after the last of the input's {like.frames:,} frames. "
+            f"{_UNIT_FIX} Otherwise cut the recording, or train with frames set to as many as should be read."
+        )
+
+
+def _check_camera(path: Path, stated: tuple[int, int], size: tuple[int, int]) -> None:
+    if stated[0] < size[0] or stated[1] < size[1]:
+        raise InputError(
+            f"{path} is from a sensor of {stated[0]}x{stated[1]}, which would fill only a corner of the "
+            f"input's {size[0]}x{size[1]}. Use one camera or, if that is meant, train with sensor_size set."
+        )
 
 
 def _other_camera(
@@ -119,15 +147,23 @@ def _other_camera(
     return [Note(f"{text} Is the camera the same?", True, tuple(odd))]
 
 
-def _squeezed(paths: Sequence[Path], x: np.ndarray, binning: Binning) -> list[Note]:
+def _check_not_squeezed(paths: Sequence[Path], x: np.ndarray, binning: Binning) -> None:
     """A clock in milliseconds that is read as microseconds puts whole recordings in their first frame."""
-    names = [
-        str(path) for path, sample in zip(paths, x, strict=True) if binning.bin_width and not sample[1:].any()
+    squeezed = [
+        path
+        for path, sample in zip(paths, x, strict=True)
+        if _is_unit_guessed(path, binning) and not sample[1:].any()
     ]
-    if 2 * len(names) <= len(paths):
-        return []
-    text = f"No event of {counted(len(names), 'recording')}, such as {names[0]!r}, is in a frame after the first."
-    return [Note(f"{text} {_UNIT_FIX}", True, tuple(names))]
+    if 2 * len(squeezed) > len(paths):
+        raise InputError(
+            f"No event of {counted(len(squeezed), 'recording')}, such as {squeezed[0]}, is in a frame after the "
+            "first. Save the times as microseconds, or set time_unit to their unit."
+        )
+
+
+def _is_unit_guessed(path: Path, binning: Binning) -> bool:
+    """A camera's own format has a unit; a table does not."""
+    return not binning.time_unit and READERS[path.suffix.lower()] in (read_csv, read_hdf5, read_numpy)
 
 
 def _within(path: Path, events: Recording, sensor_size: tuple[int, int]) -> Recording:

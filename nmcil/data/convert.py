@@ -11,9 +11,10 @@ from nmcil.data.analog import analog_format, conform_analog
 from nmcil.data.binning import convert_recordings
 from nmcil.data.cache import cached_recordings
 from nmcil.data.files import check_readable, family, family_for
-from nmcil.data.format import InputFormat
+from nmcil.data.format import CIFAR10_DVS, InputFormat
 from nmcil.data.frames import conform_frames, frames_format
 from nmcil.data.layout import channels_first, check_values, may_be_series
+from nmcil.data.limits import MAX_SIDE
 from nmcil.data.options import DataOptions
 from nmcil.data.pictures import Picture, convert_pictures
 from nmcil.data.samples import Converted, Source, compact
@@ -38,6 +39,8 @@ def convert(source: Source, parts: list[np.ndarray], options: DataOptions, like:
     if any(x.dtype != object for x in parts):
         return convert_arrays(source.name, parts, source.scale, options, like)
     options = options.model_copy(update={"sensor_size": options.sensor_size or source.sensor_size})
+    if source.name == CIFAR10_DVS:
+        options = options.model_copy(update={"event_chip": CIFAR10_DVS})
     x, form, notes = convert_files(
         source.name, [item for x in parts for item in x], options, like, cached=True
     )
@@ -75,12 +78,14 @@ def family_of(item: Picture, options: DataOptions, like: InputFormat | None) -> 
         return "tables"
     if suffix in TABLE_SUFFIXES and (family_for(like) == "recordings" if like else options.event_columns):
         return "recordings"
+    if like and like.signal == "sound":
+        return family(item) or "sounds"  # FFmpeg tells the format from the content
     return family(item) or "images"  # Pillow tells the format from the content
 
 
 def _check_not_events(path: Path) -> None:
-    table = read_table(path)
-    if len(table.columns) == 4 and any(set(column) <= {"0", "1", "-1"} for column in table.columns):
+    columns = read_table(path, rows=MAX_SIDE).columns
+    if len(columns) == 4 and any(set(column.unique().to_pylist()) <= {"0", "1", "-1"} for column in columns):
         raise InputError(
             f"{path} could be a sensor series or a table of events. Set series to true, or set "
             "event_columns to the order of x, y, t and p, such as 'txyp'."
@@ -124,7 +129,7 @@ def convert_arrays(
     converted = [conform_analog(where, x, scale, like) for x in parts]
     if like.color_mode is None and not options.image_size and parts[-1].shape[1:] != like.shape:
         text = (
-            f"Samples of {where!r} were cropped and resized from {list(parts[-1].shape[1:])} to "
+            f"Samples of {where!r} were resized from {list(parts[-1].shape[1:])} to "
             f"{list(like.shape)}, as photos are. If they are not pictures, give them in that shape."
         )
         notes.append(Note(text, True))

@@ -56,7 +56,7 @@ def read_numpy(path: Path, binning: Binning) -> Recording:
 
 def read_csv(path: Path, binning: Binning) -> Recording:
     table = read_table(path)
-    check_count(path, len(table.lines))
+    check_count(path, table.length)
     if table.names and (keys := _find_columns(table.names)):
         return _from_columns(path, [table.numbers(table.names.index(key)) for key in keys], binning)
     if len(table.columns) != 4 or (table.names and not binning.columns):

@@ -1,18 +1,18 @@
 """Finding the samples among the files that people keep in folders, and accounting for all the rest."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nmcil.data.account import Note, passing_over
+from nmcil.data.decoding import SOUND_SUFFIXES, VIDEO_SUFFIXES, check_sound, has_sound
 from nmcil.data.event_tables import has_event_columns
 from nmcil.data.format import InputFormat
 from nmcil.data.labels import natural_key, normal_text
 from nmcil.data.pictures import PICTURE_SUFFIXES, looks_like_picture
 from nmcil.data.recordings import READERS
-from nmcil.data.sound import SOUND_SUFFIXES
 from nmcil.data.tables import TABLE_SUFFIXES
 from nmcil.errors import InputError
 
@@ -20,9 +20,12 @@ _CLUTTER = {"__macosx", "@eadir", "__pycache__", "$recycle.bin", "system volume 
 _PAPERWORK = {"", ".txt", ".md", ".pdf", ".html", ".json", ".xml", ".yaml", ".ini", ".db", ".py", ".bias"}
 # Samples that cannot be read are refused: passing them over would lose part of a class.
 _UNREADABLE = {
-    "images": (".jxl .jp2 .tga .dng .cr2 .cr3 .nef .arw", "Convert it to JPEG or PNG."),
+    "images": (
+        ".jxl .jp2 .tga .exr .dcm .dng .cr2 .cr3 .nef .arw .raf .orf .rw2",
+        "Convert it to JPEG or PNG.",
+    ),
     "recordings": (".es", "Save its events as an .npz with x, y, t and p."),
-    "sounds": (".m4a .aac .wma .amr", "Convert it to WAV or FLAC."),
+    "sounds": (".wv .ape .ac3 .gsm .spx .sph .w64 .pcm", "Convert it to WAV or FLAC."),
 }
 _FIXES = {suffix: fix for suffixes, fix in _UNREADABLE.values() for suffix in suffixes.split()}
 _READ = {
@@ -36,6 +39,10 @@ _FAMILIES = {suffix: name for name, suffixes in _READ.items() for suffix in suff
 }
 # Beside one another, these could all be meant as samples, so none is passed over.
 _RIVALS = PICTURE_SUFFIXES | {".npy", ".npz", ".bin", ".aedat"}
+
+_MEDIA = PICTURE_SUFFIXES | SOUND_SUFFIXES | VIDEO_SUFFIXES | {".avi"}
+# Tables and videos often come with samples of another kind, so a file of theirs has less of a vote.
+_VOTES = dict.fromkeys(TABLE_SUFFIXES, 1 / 10) | dict.fromkeys(VIDEO_SUFFIXES, 1 / 11)
 
 _NO_SAMPLE = "not a sample"
 _UNKNOWN = "in no format that nmcil reads"
@@ -79,6 +86,7 @@ class Listing:
 
     def notes(self, homes: Collection[Path]) -> list[Note]:
         """`homes` hold the class folders. What is skipped elsewhere is seldom a lost sample."""
+        self._check_no_class_is_lost(homes)
 
         def matters(reason: str, path: Path) -> bool:
             if reason == _EMPTY:
@@ -94,6 +102,16 @@ class Listing:
             )
         ]
 
+    def _check_no_class_is_lost(self, homes: Collection[Path]) -> None:
+        empty = {path for path in self.skipped.get(_EMPTY, []) if path.parent in homes}
+        for reason, paths in self.skipped.items():
+            for path in paths if empty and reason != _NO_SAMPLE else []:
+                if path.parent in empty and path.suffix.lower() in _MEDIA:
+                    raise InputError(
+                        f"{path.parent} has files such as {path.name!r}, but none like those of the other "
+                        "classes. Convert them or, if the folder is no class, move it out."
+                    )
+
     def unread_hint(self) -> str:
         """For a folder in which no sample was found."""
         for reason in _UNKNOWN, _DANGLING:
@@ -106,11 +124,17 @@ def list_folder(path: Path, like: InputFormat | None = None) -> Listing:
     """The samples are of the family that `like` takes, if there are such, or else of the commonest."""
     listing, families = Listing(Folder(path, [])), dict[Path, str]()
     whole = _walk(path, {path.resolve(), *path.resolve().parents}, families, listing.skipped)
-    counts = Counter(families.values())
-    # Tables often describe the samples beside them.
-    chosen = max(_READ, key=lambda name: counts[name] / (10 if name == "tables" else 1))
+    counts: defaultdict[str, float] = defaultdict(float)
+    for file, name in families.items():
+        counts[name] += 1 if name == "recordings" else _VOTES.get(file.suffix.lower(), 1)
+    chosen = max(_READ, key=lambda name: round(counts[name], 6))
     if like and counts[family_for(like)]:
         chosen = family_for(like)
+    if chosen == "sounds":
+        # Among sounds, a video that is mute or damaged is a lost sample.
+        for file in listing.skipped.get(_UNKNOWN, []):
+            if file.suffix.lower() in VIDEO_SUFFIXES:
+                check_sound(file)
     has_rivals = any(name == chosen and file.suffix.lower() in _RIVALS for file, name in families.items())
 
     def prune(folder: Folder) -> Folder:
@@ -136,6 +160,8 @@ def family(path: Path) -> str | None:
         return "recordings"
     if not suffix and path.is_file() and looks_like_picture(path):
         return "images"
+    if suffix in {"", *VIDEO_SUFFIXES} and path.is_file() and has_sound(path):
+        return "sounds"
     return _FAMILIES.get(suffix)
 
 

@@ -16,7 +16,8 @@ Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 ColorMode = Literal["L", "RGB"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
-Chip = Literal["dvs128", "davis128", "davis208", "davis240", "davis346", "davis640"]
+Chip = Literal["dvs128", "davis128", "davis208", "davis240", "davis346", "davis640", "cifar10-dvs"]
+CIFAR10_DVS = "cifar10-dvs"  # a DVS128 whose rows and columns are swapped, as papers on that set have them
 
 
 def _check_order(order: str) -> str:
@@ -43,6 +44,7 @@ class Binning(BaseModel):
     binary: bool = False  # a sensor pixel counts once a frame and polarity, however often it fired
     start: Literal["clock", "first"] = "clock"
     upright: bool = False  # AEDAT files are read as their makers define them, and not address by address
+    jaer_axes: bool = False  # a DVS128's AEDAT 2 is read as jAER reads it, and not as CIFAR10-DVS
     time_unit: TimeUnit | None = None  # these three say what the files themselves do not
     columns: ColumnOrder | None = None
     chip: Chip | None = None
@@ -84,6 +86,8 @@ class InputFormat(BaseModel):
     channels: tuple[str, ...] | None = None  # the columns that a series is read from
     period: PositiveFloat | None = None  # between its rows, in the unit of its clock
     channel_axis: Literal["first"] | None = None  # its arrays are [N, C, T]
+    # What the training data decided, and no setting. Later samples that are far from it are refused.
+    measured: tuple[Literal["length", "sensor", "size"], ...] = ()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

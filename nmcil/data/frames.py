@@ -19,6 +19,7 @@ def binning_from(options: DataOptions) -> Binning:
         binary=options.binary_events,
         start="first" if options.bin_width else "clock",
         upright=True,
+        jaer_axes=True,
         **stated_reading(options),
     )
 

@@ -15,6 +15,7 @@ HOP_SECONDS = 0.016
 SampleRate = Literal[8000, 16000]
 _LOWEST_HERTZ = 100
 _HIGHEST_SHARE = 0.95  # of the Nyquist frequency, above which resamplers differ
+_BLOCK = 256  # slices transformed at once, which fit the processor's cache
 
 
 class Tables(NamedTuple):
@@ -72,14 +73,14 @@ class FrontEnd(BaseModel):
     def levels(self, pcm: np.ndarray) -> np.ndarray:
         """[slices, bands]. Zeros around a clip change nothing, and its ends are held so as not to click."""
         tables, hop = self.tables, self.hop
-        heard = np.flatnonzero(pcm)
-        pcm = pcm[heard[0] : heard[-1] + 1] if len(heard) else np.zeros(1, np.int16)
-        padded = np.pad(pcm.astype(np.int64), (hop, hop + -len(pcm) % hop), mode="edge")
-        power = _power(sliding_window_view(padded, 2 * hop)[::hop] * tables.window >> 9, tables)
-        weights = np.zeros((hop, self.bands + 3), np.int64)
-        weights[np.arange(hop), tables.band] = tables.rise
-        weights[np.arange(hop), tables.band - 1] = 256 - tables.rise
-        return _level((power >> 8) @ weights[:, 1 : self.bands + 1])
+        heard = pcm != 0
+        pcm = pcm[heard.argmax() : len(pcm) - heard[::-1].argmax()] if heard.any() else np.zeros(1, np.int16)
+        slices = sliding_window_view(np.pad(pcm, (hop, hop + -len(pcm) % hop), mode="edge"), 2 * hop)[::hop]
+        levels = np.empty((len(slices), self.bands), np.int64)
+        for start in range(0, len(slices), _BLOCK):
+            power = _power(slices[start : start + _BLOCK].astype(np.int64) * tables.window >> 9, tables)
+            levels[start : start + _BLOCK] = _level(_band_power(power >> 8, tables, self.bands)).T
+        return levels
 
     def span(self, levels: np.ndarray) -> slice:
         """The slices from the first that is not silent to the last, within reach of the loudest."""
@@ -100,18 +101,28 @@ class FrontEnd(BaseModel):
 
 
 def _power(slices: np.ndarray, tables: Tables) -> np.ndarray:
-    """Four times the squared spectrum [slices, hop], by a complex FFT of the even and odd samples."""
+    """Four times the squared spectrum [hop, slices], by a complex FFT of the even and odd samples."""
     count, size = len(slices), len(tables.order)
-    re, im = (np.ascontiguousarray(slices[:, odd::2][:, tables.order]) for odd in (0, 1))
+    # With the slices along the last axis, even the shortest butterflies run over whole rows.
+    re, im = (np.ascontiguousarray(slices.T[odd::2][tables.order]) for odd in (0, 1))
+    cosine, sine = tables.cosine[:, None], tables.sine[:, None]
     for half in 2 ** np.arange(size.bit_length() - 1):
-        re, im = re.reshape(count, -1, 2, half), im.reshape(count, -1, 2, half)
-        turned = _turn(re[:, :, 1], im[:, :, 1], tables.cosine[:: size // half], tables.sine[:: size // half])
+        re, im = re.reshape(-1, 2, half, count), im.reshape(-1, 2, half, count)
+        turned = _turn(re[:, 1], im[:, 1], cosine[:: size // half], sine[:: size // half])
         for part, change in zip((re, im), turned, strict=True):
-            part[:, :, 1] = part[:, :, 0] - change
-            part[:, :, 0] += change
-    re, im, mirror = re.reshape(count, size), im.reshape(count, size), -np.arange(size)
-    odd_re, odd_im = _turn(im + im[:, mirror], re[:, mirror] - re, tables.cosine, tables.sine)
-    return (re + re[:, mirror] + odd_re) ** 2 + (im - im[:, mirror] + odd_im) ** 2
+            np.subtract(part[:, 0], change, out=part[:, 1])
+            part[:, 0] += change
+    re, im, mirror = re.reshape(size, count), im.reshape(size, count), -np.arange(size)
+    odd_re, odd_im = _turn(im + im[mirror], re[mirror] - re, cosine, sine)
+    return (re + re[mirror] + odd_re) ** 2 + (im - im[mirror] + odd_im) ** 2
+
+
+def _band_power(power: np.ndarray, tables: Tables, bands: int) -> np.ndarray:
+    """[bands, slices], from the power of each bin [hop, slices]."""
+    rising, falling = power * tables.rise[:, None], power * (256 - tables.rise[:, None])
+    edges = np.searchsorted(tables.band, np.arange(1, bands + 3))
+    corners = sliding_window_view(edges, 3).tolist()
+    return np.array([rising[low:top].sum(0) + falling[top:high].sum(0) for low, top, high in corners])
 
 
 def _turn(re: np.ndarray, im: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The data sets that are known by name."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ from nmcil.data.account import passing_over
 from nmcil.data.arrays import read_arrays
 from nmcil.data.files import has_samples, list_folder, subfolders
 from nmcil.data.folders import SPIKINGJELLY_EVENTS, Classes, labelled, read_folder
+from nmcil.data.format import CIFAR10_DVS
 from nmcil.data.labels import hold_out
 from nmcil.data.samples import Samples, Source
 from nmcil.errors import InputError
@@ -26,7 +28,11 @@ from nmcil.errors import InputError
 _UNFINISHED = f"{SPIKINGJELLY_EVENTS}.building"  # there until SpikingJelly has written every recording
 _TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 _TINY_IMAGENET_MD5 = "90528d7ca1a48142e341f4ef8d21d0de"
-_FSDD_URL = "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/26eb9aa.zip"
+_FSDD_COMMIT = "26eb9aaf76e81b692f806f9140c2d2777410d7a1"
+_FSDD_URL = f"https://github.com/Jakobovski/free-spoken-digit-dataset/archive/{_FSDD_COMMIT}.zip"
+# GitHub packs its archives anew, so this is of the clips: `sha256sum *.wav | sha256sum` on these speakers'.
+_FSDD_SPEAKERS = ("george", "jackson", "lucas", "theo", "yweweler")
+_FSDD_SHA256 = "2081ce2d1ab951a3fad205483f5559e3690192482b749dfced92f870347f1e59"
 
 
 def data_home() -> Path:
@@ -70,13 +76,14 @@ def _torchvision(class_name: str, test_only: bool) -> Source:
 def _tiny_imagenet(test_only: bool) -> Source:
     """Its test images have no labels, so its validation images are the test split."""
     folder = find_at_home("tiny-imagenet-200", "tiny-imagenet")
-    folder = folder or _download("Tiny-ImageNet", "tiny-imagenet-200", _TINY_IMAGENET_URL, _TINY_IMAGENET_MD5)
+    folder = folder or _download("Tiny-ImageNet", "tiny-imagenet-200", _TINY_IMAGENET_URL, _is_tiny_imagenet)
     return read_folder(folder, test_only)
 
 
 def _fsdd(test_only: bool) -> Source:
     """Files are called digit_speaker_take.wav, and the first five takes are the official test split."""
-    folder = find_at_home("fsdd", "free-spoken-digit-dataset") or _download("FSDD", "fsdd", _FSDD_URL, None)
+    folder = find_at_home("fsdd", "free-spoken-digit-dataset")
+    folder = folder or _download("FSDD", "fsdd", _FSDD_URL, _is_fsdd)
     listing = list_folder(folder / "recordings" if (folder / "recordings").is_dir() else folder)
     if listing.root.folders or not listing.root.entries:  # the user has sorted it
         return read_folder(folder, test_only)
@@ -95,8 +102,21 @@ def _fsdd(test_only: bool) -> Source:
     return Source("fsdd", names, labelled(train, names), labelled(test, names), notes=notes)
 
 
-def _download(name: str, folder_name: str, url: str, md5: str | None) -> Path:
-    """Fetch and unpack a zip file of one folder. Half of either is never left in place."""
+def _is_tiny_imagenet(archive: Path) -> bool:
+    with archive.open("rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest() == _TINY_IMAGENET_MD5
+
+
+def _is_fsdd(archive: Path) -> bool:
+    clip = re.compile(rf"[^/]+/recordings/(\d_(?:{'|'.join(_FSDD_SPEAKERS)})_\d+\.wav)")
+    with zipfile.ZipFile(archive) as files:
+        clips = {found[1]: found[0] for found in map(clip.fullmatch, files.namelist()) if found}
+        sums = (f"{hashlib.sha256(files.read(clips[name])).hexdigest()}  {name}\n" for name in sorted(clips))
+        return hashlib.sha256("".join(sums).encode()).hexdigest() == _FSDD_SHA256
+
+
+def _download(name: str, folder_name: str, url: str, is_right: Callable[[Path], bool]) -> Path:
+    """Fetch, check and unpack a zip file of one folder. Half of either is never left in place."""
     from torchvision.datasets.utils import download_url, extract_archive
 
     folder, archive = data_home() / folder_name, data_home() / f"{folder_name}.zip"
@@ -104,7 +124,9 @@ def _download(name: str, folder_name: str, url: str, md5: str | None) -> Path:
         data_home().mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=data_home()) as scratch:
             if not zipfile.is_zipfile(archive):  # missing, or cut short
-                download_url(url, scratch, archive.name, md5)
+                download_url(url, scratch, archive.name)
+                if not is_right(Path(scratch, archive.name)):
+                    raise ValueError("what the server sent has another checksum")
                 Path(scratch, archive.name).replace(archive)
             extract_archive(archive, scratch)
             (unpacked,) = subfolders(Path(scratch))
@@ -159,7 +181,8 @@ def _prepare_events(class_name: str, root: Path) -> None:
 
 def _cifar10_dvs(test_only: bool) -> Source:
     """The set has no split of its own. The last tenth of each class, by file number, is the test split."""
-    source = _event_set("CIFAR10DVS", "cifar10-dvs", 128, test_only=False)  # only lists the files
+    source = _event_set("CIFAR10DVS", CIFAR10_DVS, 128, test_only=False)  # only lists the files
+    source = replace(source, name=CIFAR10_DVS)  # under which its files are turned as papers have them
     samples = source.train
     if samples is None or source.test:  # the user has split it
         return source
@@ -192,7 +215,7 @@ NAMED_SETS: dict[str, Callable[[bool], Source]] = {
     "cifar100": partial(_torchvision, "CIFAR100"),
     "tiny-imagenet": _tiny_imagenet,
     "nmnist": partial(_event_set, "NMNIST", "nmnist", 34),
-    "cifar10-dvs": _cifar10_dvs,
+    CIFAR10_DVS: _cifar10_dvs,
     "dvs-gesture": partial(_event_set, "DVS128Gesture", "dvs-gesture", 128),
     "fsdd": _fsdd,
 }

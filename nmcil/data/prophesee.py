@@ -1,7 +1,11 @@
 """Prophesee's .raw files (EVT 2 and EVT 3) and .dat files."""
 
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -10,10 +14,14 @@ from nmcil.data.format import Binning
 from nmcil.data.limits import MAX_EVENTS, MAX_SIDE
 from nmcil.errors import InputError
 
+# Older files have no closing line, and their events may begin with "% " too. Those are no text.
+_HEADER = rb"(?:% [^\0\n]*\n)*?% end\r?\n|(?:% [ -~]{3}[^\0-\10\n\16-\37]*\n)*"
+_NO_EVENT = b"\xe0"  # the top byte of a word that decoders skip, in EVT 2 and in EVT 3
+
 
 def read_prophesee(path: Path, binning: Binning) -> Recording:
     with path.open("rb") as file:
-        lines = re.match(rb"(?:% (?!end\r?\n)[^\0\n]*\n)*(?:% end\r?\n)?", file.read(2**16))
+        lines = re.match(_HEADER, file.read(2**16))
     assert lines is not None
     header, body_bytes = lines[0].decode("latin-1").lower(), path.stat().st_size - len(lines[0])
     if not header:
@@ -25,13 +33,28 @@ def read_prophesee(path: Path, binning: Binning) -> Recording:
     if (body_bytes - lead) % word:
         raise damaged(path, "it ends within an event")
     check_count(path, body_bytes // (8 if is_dat else 16))  # at the least, if few words are clock ticks
-    with decoder("eventcv", path) as eventcv:
+    with decoder("eventcv", path) as eventcv, _unmistakable(path, len(lines[0]), word) as readable:
         # Given the true size, it would drop stray events without counting them.
-        events = eventcv.load(str(path), sensor_size=(MAX_SIDE, MAX_SIDE), max_events=MAX_EVENTS + 1)
+        events = eventcv.load(str(readable), sensor_size=(MAX_SIDE, MAX_SIDE), max_events=MAX_EVENTS + 1)
         check_count(path, len(events))
         x, y, t, p = events.numpy().view(np.int64).T
     size = _stated_size(header)
     return Recording(x, y, unwrapped(t) if is_dat else t, p > 0, size or (1, 1), is_stated=bool(size))
+
+
+@contextmanager
+def _unmistakable(path: Path, header_bytes: int, word: int) -> Iterator[Path]:
+    """eventcv takes events that begin with "%" for a line of the header. It gets a copy with a word between."""
+    with path.open("rb") as file:
+        header = file.read(header_bytes)
+        if not file.peek(1).startswith(b"%"):
+            yield path
+            return
+        with TemporaryDirectory() as folder:
+            with Path(folder, path.name).open("wb") as copy:
+                copy.write(header + _NO_EVENT.rjust(word, b"\0"))
+                shutil.copyfileobj(file, copy)
+            yield Path(folder, path.name)
 
 
 def _stated_size(header: str) -> tuple[int, int] | None:

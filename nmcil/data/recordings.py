@@ -14,7 +14,7 @@ from nmcil.data.limits import MAX_SIDE, check_limit
 from nmcil.data.prophesee import read_prophesee
 from nmcil.errors import InputError
 
-_UPRIGHT = Binning(by="time", upright=True)
+_UPRIGHT = Binning(by="time", upright=True, jaer_axes=True)
 
 
 def read_recording(path: Path, binning: Binning = _UPRIGHT) -> Recording:

@@ -1,9 +1,11 @@
 """Sensor series, from CSV files or arrays, as samples [channels, 1, steps] or spikes [steps, channels]."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +25,15 @@ _CLOCK = re.compile(r"(time|timestamp|datetime|date|seconds|millis|elapsed)([\W_
 _SHORT_CLOCK = re.compile(r"ts?([\W_]+[munµμ]?s\W?)?")  # beside another clock, T is a temperature
 _COUNTER = re.compile(r"|index|sample|step|unnamed: 0")
 _PERIOD_TOLERANCE = 1.2
+_CHANNELS_FIX = "list the real channels in series_channels, by their names in a header"
+
+
+class _Period(NamedTuple):
+    """The time from row to row, in the unit of the file's clock. Jitter and rounding spread it."""
+
+    short: float
+    usual: float
+    long: float
 
 
 def convert_series_arrays(
@@ -44,10 +55,10 @@ def convert_series_arrays(
     series = [one for x in arranged for one in x]
     names = [f"{where}[{i}]" for x in arranged for i in range(len(x))]
     if like is None:
-        like = _format(where, series, options).model_copy(
+        like = _format(where, series, max(map(len, series)), options).model_copy(
             update={"channel_axis": "first"} if is_first else {}
         )
-    x, notes = _stack(names, series, like)
+    x, notes = _stack(names, series, list(map(len, series)), like)
     return np.split(x, np.cumsum([len(part) for part in parts[:-1]], dtype=int)), like, notes
 
 
@@ -57,31 +68,61 @@ def convert_series(
     """One file a series: a table with a row a step and a column a channel, or such an array."""
     if all(path.suffix.lower() == ".npy" for path in paths):
         series, channels, periods, notes = [_read_array(path) for path in paths], None, {}, []
+        lengths = list(map(len, series))
     else:
-        tables = [read_table(path) for path in track(paths, "Reading series")]
+        tables = [_read_table(path, options, like) for path in track(paths, "Reading series")]
+        lengths = [table.length for table in tables]
         channels = like.channels if like else _choose_channels(tables, options)
         series = [_read_channels(table, channels) for table in tables]
         periods = {table.path: period for table in tables if (period := _period(table, channels))}
         notes = _unused_columns(tables, channels, is_chosen=bool(like or options.series_channels))
-    usual = float(f"{np.median(list(periods.values())):.6g}") if periods else None
-    form = like or _format(where, series, options).model_copy(update={"channels": channels, "period": usual})
-    x, cuts = _stack(list(map(str, paths)), series, form)
-    notes += cuts + _other_rates(periods, form.period)
-    return Converted(x, form, notes + ([] if like else _doubtful_channels(where, series, channels)))
+    usual = float(f"{np.median([period.usual for period in periods.values()]):.6g}") if periods else None
+    form = like or _format(where, series, max(lengths), options).model_copy(
+        update={"channels": channels, "period": usual}
+    )
+    _check_rates(periods, form.period)
+    x, cuts = _stack(list(map(str, paths)), series, lengths, form)
+    if not (like or options.series_channels):
+        _check_no_label(where, series, channels)
+        notes += _rising_channels(where, series, channels)
+    return Converted(x, form, notes + cuts)
 
 
-def _format(where: str, series: list[np.ndarray], options: DataOptions) -> InputFormat:
-    steps = options.frames or max(map(len, series))
-    channels = Counter(one.shape[1] for one in series).most_common(1)[0][0]
+def _read_table(path: Path, options: DataOptions, like: InputFormat | None) -> Table:
+    """Only as many rows as the input can take."""
+    steps = _steps(like) if like else options.frames
+    table = read_table(path, rows=max(steps or 0, MAX_SIDE))
+    _check_length(path, steps or table.length)
+    return table
+
+
+def _steps(form: InputFormat) -> int:
+    return form.frames or form.shape[-1]
+
+
+def _check_length(where: object, steps: int) -> None:
     check_limit(where, steps, MAX_SIDE, "steps in a series", "Cut it into shorter ones, or set frames.")
+
+
+def _format(where: str, series: list[np.ndarray], longest: int, options: DataOptions) -> InputFormat:
+    steps = options.frames or longest
+    channels = Counter(one.shape[1] for one in series).most_common(1)[0][0]
+    _check_length(where, steps)
     if options.encoding == "events":
-        return InputFormat(kind="events", shape=(channels,), frames=steps, signal="series")
-    return InputFormat(kind="analog", shape=(channels, 1, steps), signal="series")
+        form = InputFormat(kind="events", shape=(channels,), frames=steps, signal="series")
+    else:
+        form = InputFormat(kind="analog", shape=(channels, 1, steps), signal="series")
+    return form if options.frames else form.model_copy(update={"measured": ("length",)})
 
 
-def _stack(names: list[str], series: list[np.ndarray], form: InputFormat) -> tuple[np.ndarray, list[Note]]:
-    """Long series lose their end. Short ones stay at their last value, or fall silent if they are spikes."""
-    channels, steps, are_spikes = form.shape[0], form.frames or form.shape[-1], form.kind == "events"
+def _stack(
+    names: list[str], series: list[np.ndarray], lengths: list[int], form: InputFormat
+) -> tuple[np.ndarray, list[Note]]:
+    """Long series lose their end. Short ones stay at their last value, or fall silent if they are spikes.
+
+    `lengths` are those in the files, of which `series` may be only the start.
+    """
+    channels, steps, are_spikes = form.shape[0], _steps(form), form.kind == "events"
     check_memory(names[0], (len(series), steps, channels), 4)
     x = np.zeros((len(series), steps, channels), np.float32)
     for name, one, sample in zip(names, series, x, strict=True):
@@ -95,7 +136,11 @@ def _stack(names: list[str], series: list[np.ndarray], form: InputFormat) -> tup
         sample[len(one) :] = 0 if are_spikes else one[-1]
     if are_spikes and (x.min() < 0 or not is_whole(x)):
         raise InputError(f"The series beside {names[0]} are not counts of spikes. Set encoding to 'analog'.")
-    lengths = [len(one) for one in series]
+    if "length" in form.measured and max(lengths) > 2 * steps:
+        raise InputError(
+            f"{names[int(np.argmax(lengths))]} has {max(lengths):,} steps, but the network was trained on at "
+            f"most {steps:,}, and would see no more. Cut it into series like those."
+        )
     lost = [max(0, length - steps) for length in lengths]
     notes = cutting(f"steps after the first {steps:,}", lost, lengths, names, "Cut the series shorter.")
     if short := tuple(name for name, length in zip(names, lengths, strict=True) if length < steps):
@@ -149,31 +194,31 @@ def _read_channels(table: Table, channels: tuple[str, ...] | None) -> np.ndarray
     return np.stack([table.numbers(column) for column in columns], axis=1)
 
 
-def _period(table: Table, channels: tuple[str, ...] | None) -> float | None:
-    """The usual time from row to row, in the unit of the file's clock."""
+def _period(table: Table, channels: tuple[str, ...] | None) -> _Period | None:
     names = table.names or []
     columns = [names.index(name) for name in _clocks(names) if name not in (channels or ())]
     clocks = list(filter(table.has_numbers, columns))
-    if not clocks or len(table.lines) < 2:
+    if not clocks or table.length < 2:
         return None
     gaps = np.diff(table.numbers(clocks[0]))
     if (gaps < 0).any():
         line = table.lines[int((gaps < 0).argmax()) + 1]
         raise InputError(f"Time runs backwards at line {line} of {table.path}. Sort the rows, oldest first.")
-    return float(np.median(gaps))
+    period = _Period(*np.quantile(gaps, [0.1, 0.5, 0.9]).tolist())
+    return period if period.usual else None
 
 
-def _other_rates(periods: dict[Path, float], usual: float | None) -> list[Note]:
+def _check_rates(periods: dict[Path, _Period], usual: float | None) -> None:
+    """A clock in milliseconds for one in seconds is no other rate."""
     if usual is None:
-        return []
-    odd = [path for path, own in periods.items() if max(own / usual, usual / own) > _PERIOD_TOLERANCE]
-    if not odd:
-        return []
-    text = (
-        f"The rows of {len(odd):,} series are not {usual:g} apart in time, as the input's are: "
-        f"{str(odd[0])!r} has {periods[odd[0]]:g}. Nothing is resampled, so record all at one rate."
-    )
-    return [Note(text, True, tuple(map(str, odd)))]
+        return
+    for path, own in periods.items():
+        wanted = usual * 1000 ** round(math.log(own.usual / usual, 1000))
+        if not own.short / _PERIOD_TOLERANCE <= wanted <= own.long * _PERIOD_TOLERANCE:
+            raise InputError(
+                f"The rows of {path} are {own.usual:g} apart in time, but the input's are {usual:g} apart, so the "
+                "network would see it at the wrong speed. Record or resample all series at one rate."
+            )
 
 
 def _unused_columns(tables: list[Table], channels: tuple[str, ...] | None, is_chosen: bool) -> list[Note]:
@@ -183,21 +228,22 @@ def _unused_columns(tables: list[Table], channels: tuple[str, ...] | None, is_ch
     return passing_over(unused, "not a channel", is_warning=not (is_chosen or are_clocks))
 
 
-def _doubtful_channels(where: str, series: list[np.ndarray], channels: tuple[str, ...] | None) -> list[Note]:
-    """A clock or a label among the channels would be learnt in place of the signal."""
-    changes = [np.diff(one.astype(np.float64), axis=0) for one in series]
-    rises = np.all([(change > 0).all(0) & (len(change) > 4) for change in changes], axis=0)
-    is_constant = np.all([~change.any(0) for change in changes], axis=0)
-    is_label = is_constant & (np.ptp([one[0] for one in series], axis=0) > 0)
-    return [
-        Note(
-            f"Column {repr(channels[i]) if channels else i + 1} of the series in {where!r} {finding}, but is "
-            "read as a channel. Name the columns in a header, and list the real ones in series_channels.",
-            True,
+def _check_no_label(where: str, series: list[np.ndarray], channels: tuple[str, ...] | None) -> None:
+    """A label among the channels would be learnt in place of the signal, and score 100%."""
+    moves = np.any([(one != one[0]).any(0) for one in series], axis=0)
+    differs = np.any([one[0] != series[0][0] for one in series], axis=0)
+    if moves.any() and len(labels := np.flatnonzero(differs & ~moves)):
+        raise InputError(
+            f"{_column(where, channels, labels[0])} differs between the files but never moves within one, like "
+            f"a label. Remove it, or {_CHANNELS_FIX}."
         )
-        for chosen, finding in [
-            (rises, "always rises, like a clock"),
-            (is_label, "never moves, like a label"),
-        ]
-        for i in np.flatnonzero(chosen)
-    ]
+
+
+def _rising_channels(where: str, series: list[np.ndarray], channels: tuple[str, ...] | None) -> list[Note]:
+    rises = np.all([(one[1:] > one[:-1]).all(0) & (len(one) > 5) for one in series], axis=0)
+    text = f"always rises, like a clock, but is read as a channel. If it is none, {_CHANNELS_FIX}."
+    return [Note(f"{_column(where, channels, i)} {text}", True) for i in np.flatnonzero(rises).tolist()]
+
+
+def _column(where: str, channels: tuple[str, ...] | None, index: int) -> str:
+    return f"Column {repr(channels[index]) if channels else index + 1} of the series in {where!r}"

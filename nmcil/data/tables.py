@@ -1,21 +1,27 @@
-"""CSV files of numbers, as loggers and spreadsheets write them."""
+"""CSV files of numbers, as loggers and spreadsheets write them. pyarrow parses them, a block at a time."""
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from nmcil.data.limits import MAX_TABLE_BYTES, check_limit, check_memory
+from nmcil.data.limits import MAX_COLUMNS, MAX_TABLE_BYTES, check_limit
 from nmcil.errors import InputError
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv"})
-_BYTES_A_CHARACTER = 16  # once each cell is a string of its own
-_NO_ROW = re.compile(r"[\s,;\"]*$|%|#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #DIV/0! is no remark
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_BLOCK = 2**21  # characters
+_NO_ROW = r'^([\s,;"]*$|%|#)'
+_ERROR_VALUE = r"^#(N/A|[A-Z/0]+[!?])"  # a spreadsheet's #DIV/0! is no remark
+_NUMBER = r"(?i)^[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+_POINTED = r"(?i)^[-+]?[\d,]*(\d\.|\.\d)\d*(e[-+]?\d+)?$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,24 +30,28 @@ class Table:
 
     path: Path
     names: list[str] | None
-    columns: list[Sequence[str]]
-    lines: list[int]  # of each row in the file
+    columns: list[pa.ChunkedArray]
+    lines: np.ndarray  # of each row in the file
+    length: int  # counts the rows that were not asked for too
     separator: str
 
     def has_numbers(self, column: int) -> bool:
-        return any(map(_is_number, self.columns[column]))
+        cells = self.columns[column]
+        return _is_number(cells[0].as_py()) or _any(pc.match_substring_regex(cells, _NUMBER))
 
     def numbers(self, column: int) -> np.ndarray:
+        """float64, or a refusal that names the first cell that is no finite number."""
         cells = self.columns[column]
-        cells = [cell.replace(",", ".") for cell in cells] if self._has_decimal_commas else cells
+        cells = pc.replace_substring(cells, ",", ".") if self._has_decimal_commas else cells
         try:
-            values = np.array(cells, dtype=np.float64)
-        except ValueError:
-            values = np.array([_value(cell) for cell in cells])
-        if len(bad := np.flatnonzero(~np.isfinite(values))):
-            name = repr(self.names[column]) if self.names else column + 1
+            values = cells.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            is_plain = pc.match_substring_regex(cells, _NUMBER.replace(",", ""))
+            values = pc.if_else(is_plain, cells, "nan").cast(pa.float64()).to_numpy()
+        if not (is_finite := np.isfinite(values)).all():
+            row, name = int(is_finite.argmin()), repr(self.names[column]) if self.names else column + 1
             raise InputError(
-                f"{self.path}, line {self.lines[bad[0]]}, has {self.columns[column][bad[0]]!r} in column "
+                f"{self.path}, line {self.lines[row]}, has {self.columns[column][row].as_py()[:40]!r} in column "
                 f"{name}, which is not a plain, finite number. Write numbers as in -1234.5, fill the gaps, "
                 "and keep at most one row of names above them."
             )
@@ -50,46 +60,116 @@ class Table:
     @cached_property
     def _has_decimal_commas(self) -> bool:
         """Only if some number shows it, as 12,5 does and 1,234 does not, and no number has a point."""
-        if self.separator == ",":
+
+        def shows_it(cells: pa.ChunkedArray) -> bool:
+            cells = cells.filter(pc.match_substring(cells, ","))
+            numbers = cells.filter(pc.match_substring_regex(cells, _NUMBER))
+            return _any(pc.invert(pc.match_substring_regex(numbers, _THOUSANDS)))
+
+        if self.separator == "," or not any(map(shows_it, self.columns)):
             return False
-        numbers = [cell for column in self.columns for cell in column if re.fullmatch(r"[-+\d.,e]+", cell)]
-        has_points = any("." in cell and _is_number(cell.replace(",", "")) for cell in numbers)
-        return not has_points and any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in numbers)
+        pointed = (cells.filter(pc.match_substring(cells, ".")) for cells in self.columns)
+        return not any(_any(pc.match_substring_regex(cells, _POINTED)) for cells in pointed)
 
 
-def read_table(path: Path) -> Table:
-    size = path.stat().st_size
-    check_limit(path, size, MAX_TABLE_BYTES, "bytes", "Cut it into shorter files.")
-    check_memory(path, (size,), _BYTES_A_CHARACTER)
+def read_table(path: Path, rows: int = MAX_TABLE_BYTES) -> Table:
+    """The first `rows` rows. The rest are only counted."""
+    check_limit(path, path.stat().st_size, MAX_TABLE_BYTES, "bytes", "Cut it into shorter files.")
+    layout, parts, numbers, length = None, [], [], 0
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        lines = {number: line for number, line in enumerate(text.split("\n"), 1) if not _NO_ROW.match(line)}
-        if not lines:
-            raise InputError(f"{path} is empty. Replace or remove it.")
-        separator = _separator(next(iter(lines.values())))
-        rows = [_cells(line, separator) for line in lines.values()]
+        for lines, block_numbers in _blocks(path):
+            layout = layout or _Layout(path, lines[0].as_py(), int(block_numbers[0]))
+            if (wanted := rows + 1 - length) > 0:  # the first may be the header
+                numbers.append(block_numbers[:wanted].copy())
+                parts.append(layout.parse(lines[:wanted], numbers[-1]))
+            length += len(lines)
     except (UnicodeError, csv.Error) as error:
         raise InputError(f"{path} is not a table in UTF-8 ({error}). Save it as 'CSV UTF-8'.") from error
-    numbers = list(lines)
-    for number, row in zip(numbers, rows, strict=True):
-        if len(row) != len(rows[0]):
-            raise InputError(
-                f"In {path}, line {number} has {len(row)} fields but line {numbers[0]} has {len(rows[0])}: "
-                f"{lines[numbers[0]][:40]!r}. Remove titles and remarks, so that the file is one table."
-            )
-    has_header = _is_header(rows[0], rows[min(1, len(rows) - 1)])
-    if len(rows) == has_header:
+    if layout is None:
+        raise InputError(f"{path} is empty. Replace or remove it.")
+    every = pa.concat_tables(parts).columns
+    has_header = _is_header(*([cells[row].as_py() for cells in every] for row in (0, min(1, length - 1))))
+    if length == has_header:
         raise InputError(f"{path} has column names but no rows. Replace or remove it.")
-    columns = [column for column in zip(*rows, strict=True) if any(column)]
-    names = [column[0].casefold() for column in columns] if has_header else None
-    return Table(path, names, [column[has_header:] for column in columns], numbers[has_header:], separator)
+    columns = [cells for cells in every if cells[0].as_py() or _any(pc.not_equal(cells, ""))]
+    names = [cells[0].as_py().casefold() for cells in columns] if has_header else None
+    body = slice(int(has_header), has_header + rows)
+    columns = [cells[body] for cells in columns]
+    return Table(path, names, columns, np.concatenate(numbers)[body], length - has_header, layout.separator)
 
 
 def first_row(path: Path) -> list[str]:
     """In lower case, and without reading the rest."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        line = next((line for line in file.read(2**14).split("\n") if not _NO_ROW.match(line)), "")
+        lines, _ = _rows(file.read(2**14))
+    line = lines[0].as_py() if len(lines) else ""
     return _cells(line.casefold(), _separator(line))
+
+
+class _Layout:
+    """The separator and the number of fields, which the first row sets for all others."""
+
+    def __init__(self, path: Path, first: str, number: int) -> None:
+        self.separator = _separator(first)
+        fix = "Give a row a step and a column a channel."
+        check_limit(path, first.count(self.separator), MAX_COLUMNS, "separators in a row", fix)
+        self._path, self._first, self._number = path, first, number
+        self._fields = [str(i) for i in range(len(_cells(first, self.separator)))]
+
+    def parse(self, lines: pa.Array, numbers: np.ndarray) -> pa.Table:
+        """Each cell as text, without the spaces around it."""
+        text = "\n".join(pc.utf8_trim(lines, " ").to_pylist()) + "\n"
+        if self.separator == " ":
+            text = re.sub("  +", " ", text)
+        elif '"' in text:  # pyarrow sees a quote only at the very start of a field
+            text = re.sub(f'{self.separator} +"', f'{self.separator}"', text)
+        data = text.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=self._fields, use_threads=False, block_size=len(data)),
+                pyarrow.csv.ParseOptions(delimiter=self.separator),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._fields, pa.string())),
+            )
+        except pa.ArrowInvalid as error:
+            raise self._uneven(lines, numbers) from error
+        if len(table) != len(lines):
+            raise self._uneven(lines, numbers)
+        return pa.table([pc.utf8_trim_whitespace(cells) for cells in table.columns], self._fields)
+
+    def _uneven(self, lines: pa.Array, numbers: np.ndarray) -> InputError:
+        """Names the first line that pyarrow could not take as one row."""
+        for number, line in zip(numbers, lines.to_pylist(), strict=True):
+            if (count := len(_cells(line, self.separator))) != len(self._fields):
+                return InputError(
+                    f"In {self._path}, line {number} has {count} fields but line {self._number} has "
+                    f"{len(self._fields)}: {self._first[:40]!r}. Remove titles and remarks, so that the file "
+                    "is one table."
+                )
+        number = numbers[(pc.count_substring(lines, '"').to_numpy() % 2).argmax()]
+        return InputError(f"In {self._path}, line {number} opens a quote that it does not close. Remove it.")
+
+
+def _blocks(path: Path) -> Iterator[tuple[pa.Array, np.ndarray]]:
+    """The lines that are rows, and their numbers in the file."""
+    before = 0
+    with path.open(encoding="utf-8-sig") as file:
+        while text := file.read(_BLOCK) + file.readline(_BLOCK):
+            if not text.endswith("\n") and file.read(1):
+                raise InputError(f"{path} has a line of over {_BLOCK:,} characters. Give a row a step.")
+            lines, numbers = _rows(text)
+            if len(lines):
+                yield lines, before + numbers
+            before += text.count("\n")
+
+
+def _rows(text: str) -> tuple[pa.Array, np.ndarray]:
+    """The lines other than blanks and remarks, and their numbers from 1."""
+    lines = pc.split_pattern(pa.array([text]), "\n").flatten()
+    is_row = pc.invert(pc.match_substring_regex(lines, _NO_ROW))
+    if "#" in text:
+        is_row = pc.or_(is_row, pc.match_substring_regex(lines, _ERROR_VALUE))
+    return lines.filter(is_row), np.flatnonzero(is_row).astype(np.int32) + 1
 
 
 def _separator(line: str) -> str:
@@ -110,11 +190,8 @@ def _is_header(first: list[str], second: list[str]) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return not np.isnan(_value(cell.replace(",", "."))) or cell.lower() == "nan"
+    return re.match(_NUMBER, cell) is not None
 
 
-def _value(cell: str) -> float:
-    try:
-        return float(cell)
-    except ValueError:
-        return np.nan
+def _any(flags: pa.ChunkedArray) -> bool:
+    return bool(pc.any(flags).as_py())

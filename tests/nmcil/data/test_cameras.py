@@ -19,7 +19,7 @@ DAVIS = b"#!AER-DAT2.0\r\n# AEChip: eu.seebetter.ini.chips.davis.Davis346red\r\n
 
 
 def assert_reads(path, written, **reading):
-    recording = read_recording(path, Binning(by="time", upright=True, **reading))
+    recording = read_recording(path, Binning(by="time", upright=True, jaer_axes=True, **reading))
     for got, key in zip((recording.x, recording.y, recording.t, recording.on), "xytp", strict=True):
         assert np.array_equal(got, written[key]), key
     return recording
@@ -148,7 +148,7 @@ def test_sync_pulses_and_special_events_are_skipped_and_the_clock_may_wrap(tmp_p
     address, t = [127 << 8, 1 << 15, 1 << 31, 127 << 1 | 1], [2**32 - 9, 2**32 - 5, 1, 7]
     (tmp_path / "a.aedat2").write_bytes(b"#!AER-DAT2.0\r\n" + pairs(address, t))
     assert_reads(
-        tmp_path / "a.aedat2", {"x": [0, 127], "y": [127, 0], "t": [2**32 - 9, 2**32 + 7], "p": [1, 0]}
+        tmp_path / "a.aedat2", {"x": [127, 0], "y": [0, 127], "t": [2**32 - 9, 2**32 + 7], "p": [1, 0]}
     )
 
 
@@ -203,22 +203,79 @@ def test_frames_depend_on_neither_the_start_of_the_clock_nor_its_unit(
     (folder := tmp_path_factory.mktemp("clips") / "a").mkdir()
     t, index = np.array(times), np.arange(len(times))
     np.savez(folder / "0.npz", x=index % 3, y=index % 5, t=t, p=index % 2)
-    expected = frames(folder, **options)
+    expected = frames(folder, **options, time_unit="us")
     moved = {"s": (t + start) / 1e6, "ms": (t + start) / 1e3, "us": t + start, "ns": (t + start) * 1000 + 789}
     np.savez(folder / "0.npz", x=index % 3, y=index % 5, t=moved[unit], p=index % 2)
     assert np.array_equal(frames(folder, **options, time_unit=unit), expected)
 
 
 @pytest.mark.parametrize("clock", [lambda t: t / 1000, lambda t: t // 1000, lambda t: t * 1000])
-def test_a_clock_in_another_unit_is_noticed_even_from_the_cache(folder, events, caplog, clock):
+def test_a_clock_in_another_unit_is_refused(folder, events, clock):
     written = events()
     np.savez(folder / "0.npz", **written | {"t": clock(written["t"])})
-    for _ in range(2):
+    with pytest.raises(InputError, match=r"0\.npz.*set time_unit"):
         frames(folder, bin_width="1ms", frames=300)
-    assert (
-        caplog.text.count("set time_unit") >= 2
-        and caplog.messages[0] == caplog.messages[len(caplog.messages) // 2]
+
+
+def test_a_recording_is_cut_by_half_only_where_frames_asked_for_it(folder, events, tmp_path):
+    written = events()
+    np.savez(folder / "0.npz", **written)
+    np.savez(tmp_path / "long.npz", **written | {"t": written["t"] * 3})
+    whole, cut = (
+        load_test_data(folder.parent, DataOptions(bin_width="50ms", frames=n))[2] for n in (None, 6)
     )
+    assert (
+        read_inputs(tmp_path / "long.npz", cut)[1].sum() == (written["t"] - written["t"][0] < 100_000).sum()
+    )
+    with pytest.raises(InputError, match="after the last of the input's 6 frames"):
+        read_inputs(tmp_path / "long.npz", whole)
+
+
+def test_a_smaller_camera_is_refused_unless_the_sensor_is_set(folder, events):
+    (folder / "0.aedat").write_bytes(DAVIS + davis(**events(side=260)))
+    (folder / "1.aedat").write_bytes(version_3(1, **events(side=180)))
+    with pytest.raises(InputError, match=r"1\.aedat is from a sensor of 180x240"):
+        frames(folder)
+    assert frames(folder, sensor_size=(260, 346)).sum() == 200
+
+
+def test_a_stray_event_may_not_shrink_the_picture_into_a_corner(folder, events):
+    written = events(count=5000)
+    written["x"][9] = 1023
+    np.savez(folder / "0.npz", **written)
+    with pytest.raises(InputError, match=r"to column 1023\. If they are strays, set sensor_size"):
+        frames(folder)
+
+
+def test_a_dvs128_is_read_as_in_jaer_but_for_older_networks(folder):
+    # jAER's column is 127 less bits 1 to 7, and its row is bits 8 to 14, from the bottom.
+    (folder / "0.aedat").write_bytes(b"#!AER-DAT2.0\r\n" + pairs([100 << 8 | 7 << 1], [5]))
+    samples, _, like = load_test_data(folder.parent)
+    assert np.argwhere(samples.x[0]).tolist() == [[0, 1, 27, 120]]
+    older = InputFormat(**like.model_dump() | {"binning": {"by": "time", "upright": True}})
+    assert np.argwhere(frames(folder, older)).tolist() == [[0, 1, 120, 27]]
+
+
+@pytest.mark.parametrize("closing", [b"", b"% end\n"])
+@pytest.mark.parametrize("version", [2, 3])
+def test_events_that_begin_with_a_percent_sign_are_no_header(tmp_path, events, version, closing):
+    x, y, t, p = (written := events(side=300)).values()
+    t += (0x2025 << 6 if version == 2 else 0x25 << 12) - t[0]  # "% " in EVT 2
+    if version == 2:
+        words = np.c_[8 << 28 | t >> 6, p << 28 | t % 64 << 22 | x << 11 | y].astype("<u4")
+    else:
+        words = np.c_[0x8000 | t >> 12, 0x6000 | t % 4096, y, 0x2000 | p << 11 | x].astype("<u2")
+    assert words.tobytes().startswith(b"%")
+    (tmp_path / "a.raw").write_bytes(b"%% evt %d.0\n" % version + closing + words.tobytes())
+    assert_reads(tmp_path / "a.raw", written)
+
+
+def test_events_that_begin_with_a_hash_are_no_header(tmp_path):
+    x, y, t, p = np.array([[16, 3], [140, 9], [0x0102030A, 0x01020400], [1, 0]])
+    body = pairs(y << 22 | x << 12 | p << 11 | 1, t)
+    assert body.startswith(b"#\1\10\1\1\2\3\n")
+    (tmp_path / "a.aedat").write_bytes(DAVIS + body)
+    assert_reads(tmp_path / "a.aedat", {"x": 345 - x, "y": 259 - y, "t": t, "p": p})
 
 
 def test_a_format_of_the_first_release_prepares_input_as_it_did(folder, caplog):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from spikingjelly.datasets import cifar10_dvs, utils
+from spikingjelly.datasets import utils
 
 from nmcil.data import DataOptions, cache, load_data, load_test_data, read_inputs
 from nmcil.data.recordings import read_recording
@@ -16,7 +16,7 @@ def atis(x, y, t, p):
 
 
 def aedat2(x, y, t, p):
-    address = (127 - x) << 8 | (127 - y) << 1 | 1 - p
+    address = (127 - y) << 8 | (127 - x) << 1 | 1 - p
     return b"#!AER-DAT2.0\r\n# a comment\r\n" + np.c_[address, t].astype(">u4").tobytes()
 
 
@@ -46,7 +46,7 @@ def assert_same(recording, expected):
     ("name", "encode", "peer"),
     [
         ("a.bin", atis, utils.load_ATIS_bin),
-        ("a.aedat", aedat2, cifar10_dvs._load_origin_data),
+        ("a.aedat", aedat2, None),
         ("a.AEDAT", aedat3, utils.load_aedat_v3),
         ("a.aedat", davis, None),
     ],

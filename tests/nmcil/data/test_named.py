@@ -2,6 +2,7 @@ import hashlib
 import os
 import shutil
 import struct
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from spikingjelly import datasets
 
-from nmcil.data import DataOptions, load_data, load_test_data, locate
+from nmcil.data import DataOptions, load_data, load_test_data, locate, named, read_inputs
 from nmcil.errors import InputError
 
 
@@ -143,6 +144,39 @@ def test_cifar10_dvs_tests_on_the_last_tenth(home):
     test, names, found = load_test_data("CIFAR10-DVS", DataOptions(frames=1))
     assert test.x[:, 0, 0, 127].argmax(1).tolist() == [18, 19, 18, 19]
     assert (names, found.shape) == (["airplane", "bird"], (2, 128, 128))
+
+
+def test_cifar10_dvs_is_turned_as_in_spikingjelly_and_so_are_its_files_later(home, rng):
+    (folder := home / "CIFAR10DVS" / "bird").mkdir(parents=True)
+    for i in range(2):
+        events = np.c_[rng.integers(2**15, size=50), np.arange(50)].astype(">u4")
+        (folder / f"{i}.aedat").write_bytes(b"#!AER-DAT2.0\r\n" + events.tobytes())
+    theirs, expected = datasets.cifar10_dvs._load_origin_data(folder / "1.aedat"), np.zeros((2, 128, 128))
+    np.add.at(expected, (theirs["p"], theirs["y"], theirs["x"]), 1)
+    data = load_data("cifar10-dvs", DataOptions(frames=1))
+    assert np.array_equal(data.test.x[0, 0], expected)
+    assert np.array_equal(read_inputs(folder / "1.aedat", data.input)[1], data.test.x)
+
+
+@pytest.mark.parametrize("name", ["fsdd", "tiny-imagenet"])
+def test_a_download_with_another_checksum_is_not_kept(home, monkeypatch, name):
+    def download(url, root, filename):
+        with zipfile.ZipFile(Path(root, filename), "w") as archive:
+            archive.writestr("top/recordings/0_theo_0.wav", "something else")
+
+    monkeypatch.setattr(torchvision.datasets.utils, "download_url", download)
+    with pytest.raises(InputError, match="another checksum"):
+        load_data(name)
+    assert not list(home.iterdir())
+
+
+@pytest.mark.parametrize("extra", [b"", b"\0"])
+def test_the_checksum_of_fsdd_is_that_of_its_real_clips(real_data, tmp_path, extra):
+    with zipfile.ZipFile(tmp_path / "fsdd.zip", "w") as archive:
+        for path in (real_data / "fsdd").glob("*.wav"):
+            added = extra if path.name == "7_theo_3.wav" else b""
+            archive.writestr(f"top/recordings/{path.name}", path.read_bytes() + added)
+    assert named._is_fsdd(tmp_path / "fsdd.zip") == (not extra)
 
 
 @pytest.mark.parametrize(

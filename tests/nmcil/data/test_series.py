@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nmcil.data import DataOptions, InputFormat, load_data, read_inputs
+from nmcil.data import DataOptions, InputFormat, load_data, read_inputs, tables
 from nmcil.errors import InputError
 
 SERIES = DataOptions(series=True)
@@ -48,6 +48,10 @@ def test_each_channel_is_on_its_own_scale_and_lengths_may_differ(tmp_path, rng):
         CLEAN.replace(",", ";").replace(".", ","),
         "# logger 2\n" + CLEAN.replace(",", "\t").upper(),
         CLEAN.replace(",", "  "),
+        CLEAN.replace("\n", "\r").replace(",0.25", ", +0.25 "),
+        CLEAN.replace("0.1,", "100,").replace("0.2,", "200,"),
+        CLEAN.replace("\n0.1", "\n% paused; twice\n\n0.1"),
+        "ax;pressure\n-5,0E-01;1200,5\n2,5E-01;1201\n1,5;1199,25",
         '"Pressure ", "note", "AX",\n1.2005e3,a,-.5,\n1201,,0.25,\n1199.25,b,1.5,\n',
         ",timestamp,ax,pressure\n0,2024-01-01 10:00,-0.5,1200.5\n1,x,0.25,1201\n2,y,1.5,1199.25",
     ],
@@ -73,6 +77,9 @@ def test_a_table_as_people_save_it(tmp_path, like, caplog, text):
         (CLEAN.replace("pressure", "ax"), "one column called 'ax'"),
         (CLEAN.split("\n", 1)[1], "no row of names"),
         (CLEAN.replace("0.1,", "0.3,"), "backwards at line 4"),
+        (CLEAN.replace("0.1,", "10,").replace("0.2,", "20,"), "are 10 apart in time"),
+        (CLEAN + "".join(f"0.{i},0,1200\n" for i in range(3, 7)), "has 7 steps.*at most 3"),
+        (CLEAN.replace(",1201", ',"1201'), "line 3 opens a quote"),
         ("time,ax,pressure\n", "no rows"),
         ("", "is empty"),
     ],
@@ -86,7 +93,6 @@ def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, like, text, mess
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("0.1,", "10,").replace("0.2,", "20,"), "not 0.1 apart"),
         (CLEAN.replace("1200.5", "120050"), "same units"),
         (CLEAN + "0.3,0,1200\n0.4,0,1200\n", "Cut 2 of 5 steps"),
     ],
@@ -106,8 +112,10 @@ def test_a_temperature_is_no_clock(tmp_path, rng, header, channels):
 
 def test_a_clock_or_a_label_among_the_channels_is_named(tmp_path, rng):
     write(tmp_path, rng, "zeit,ax,pressure,activity", lengths=(9,) * 5, extra=True)
-    clock, label, *_ = load_data(tmp_path).account.warnings
-    assert "'zeit'" in clock and "'activity'" in label
+    with pytest.raises(InputError, match=r"'activity'.*like a label.*series_channels"):
+        load_data(tmp_path)
+    (clock,) = load_data(write(tmp_path / ".unlabelled", rng, "zeit,ax,p", lengths=(9,) * 5)).account.warnings
+    assert "'zeit'" in clock
     data = load_data(tmp_path, DataOptions(series_channels=["Pressure", "ax"]))
     assert data.input.channels == ("pressure", "ax") and not data.account.warnings
 
@@ -149,6 +157,45 @@ def test_what_may_be_a_series_is_warned_of_and_never_resized(rng, make):
     assert not pictures.account.warnings and read_inputs(x[:, :9], pictures.input)[1].shape == (10, 1, 12, 9)
 
 
-def test_resizing_arrays_that_are_no_pictures_is_warned_of(rng, caplog):
-    read_inputs(rng.normal(size=(5, 30, 9)), load_data((rng.normal(size=(10, 9, 9)), [0] * 10)).input)
-    assert "cropped and resized" in caplog.text
+def test_arrays_that_are_no_pictures_are_never_cropped(rng, caplog):
+    like = load_data((rng.normal(size=(10, 9, 9)), [0] * 10)).input
+    with pytest.raises(InputError, match="cannot be converted"):
+        read_inputs(rng.normal(size=(5, 30, 9)), like)
+    assert (
+        read_inputs(rng.normal(size=(5, 18, 18)), like)[1].shape == (5, 1, 9, 9) and "resized" in caplog.text
+    )
+
+
+def test_a_clock_that_is_rounded_is_no_other_rate(tmp_path):
+    (tmp_path / "a").mkdir()
+    for i, start in enumerate([0, 0.5, 0]):  # 400 Hz in whole milliseconds: mostly 2 apart, or mostly 3
+        rows = np.c_[start + 2.5 * np.arange(10), np.arange(10) % (3 + i)]
+        np.savetxt(tmp_path / "a" / f"{i}.csv", rows, "%d", ",", header="time,ax", comments="")
+    assert not load_data(tmp_path).account.warnings
+
+
+def test_a_long_table_is_read_in_blocks_and_keeps_its_line_numbers(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(tables, "_BLOCK", 100)
+    values = rng.normal(size=(300, 2))
+    lines = [
+        "a,b",
+        *(f"{a!r},{b!r}" + "\n# remark" * (i % 50 == 0) for i, (a, b) in enumerate(values.tolist())),
+    ]
+    (path := tmp_path / "a.csv").write_text("\n".join(lines))
+    assert np.array_equal(tables.read_table(path).numbers(1), values[:, 1])
+    start = tables.read_table(path, rows=7)
+    assert np.array_equal(start.numbers(0), values[:7, 0]) and start.length == 300
+    for last, message in ("1,x", "line 308, has 'x'"), ("1,2,3", "line 308 has 3 fields"):
+        path.write_text("\n".join([*lines, last]))
+        with pytest.raises(InputError, match=message):
+            tables.read_table(path).numbers(1)
+
+
+def test_a_series_past_the_limit_is_refused_or_cut_as_set(tmp_path, rng):
+    write(tmp_path, rng, lengths=(5000, 9))
+    with pytest.raises(InputError, match=r"0\.csv has 5,000 steps"):
+        load_data(tmp_path)
+    data = load_data(tmp_path, DataOptions(frames=9))
+    assert "Cut 9,982 of 10,018 steps" in data.account.warnings[0]
+    expected = np.loadtxt(tmp_path / "run" / "0.csv", np.float32, delimiter=",", skiprows=1)[:9, 1:]
+    assert np.array_equal(read_inputs(tmp_path / "run" / "0.csv", data.input)[1][0, :, 0], expected.T)

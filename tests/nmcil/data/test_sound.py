@@ -12,7 +12,16 @@ from hypothesis import strategies as st
 from scipy.signal import get_window, resample
 
 from export.backends.c.sound import render_sound
-from nmcil.data import DataOptions, FrontEnd, InputFormat, load_data, load_test_data, read_inputs, read_pcm
+from nmcil.data import (
+    DataOptions,
+    FrontEnd,
+    InputFormat,
+    load_data,
+    load_test_data,
+    named,
+    read_inputs,
+    read_pcm,
+)
 from nmcil.errors import InputError
 
 MAIN = """
@@ -156,6 +165,12 @@ def test_long_and_silent_clips_are_named(tones):
     assert len(load_data(tones, DataOptions(clip_seconds=20)).account.warnings) == 1
 
 
+def test_a_recording_of_minutes_is_no_sample_to_train_on(tones):
+    save(tones / "low" / "meeting.flac", np.tile(tone(300), 250))
+    with pytest.raises(InputError, match=r"meeting\.flac has 7. s of sound"):
+        load_data(tones)
+
+
 def test_what_is_no_sound_is_named(tones, image_folder, tmp_path):
     like = load_data(tones).input
     (tmp_path / "text.wav").write_text("not a sound")
@@ -167,7 +182,8 @@ def test_what_is_no_sound_is_named(tones, image_folder, tmp_path):
         (tmp_path / "cut.flac", r"cut\.flac is damaged"),
         (tmp_path / "text.wav", r"text\.wav is damaged"),
         (save(tmp_path / "empty.wav", np.zeros(0)), r"empty\.wav holds no sound"),
-        (tmp_path / "phone.m4a", "Convert it to WAV"),
+        (tmp_path / "phone.m4a", r"phone\.m4a is damaged"),
+        (save(tmp_path / "a.w64", tone(300)), "Convert it to WAV"),
         (image_folder(tmp_path / "photos", "a"), "trained on sounds"),
         (as_pcm(tone(300)), "Give sound files"),
     ]:
@@ -185,12 +201,13 @@ def test_fsdd_is_fetched_again_after_an_interruption_and_split_by_take_or_speake
     (Path(os.environ["NMCIL_DATA"]) / "fsdd.zip").write_bytes(whole[:999])
     lengths = [len(whole), 500]
 
-    def download(url, root, filename, md5):
+    def download(url, root, filename):
         Path(root, filename).write_bytes(whole[: lengths.pop()])
         if lengths:
             raise ConnectionResetError
 
     monkeypatch.setattr(torchvision.datasets.utils, "download_url", download)
+    monkeypatch.setattr(named, "_is_fsdd", lambda archive: True)
     with pytest.raises(InputError, match="could not be downloaded"):
         load_data("fsdd")
     data = load_data("FSDD")
