@@ -21,6 +21,7 @@ _NO_ROW = r'^([\s,;"]*$|%|#)'
 _ERROR_VALUE = r"^#(N/A|[A-Z/0]+[!?])"  # a spreadsheet's #DIV/0! is no remark
 _NUMBER = r"(?i)^[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _POINTED = r"(?i)^[-+]?[\d,]*(\d\.|\.\d)\d*(e[-+]?\d+)?$"
+_GROUPED = r"^[-+]?\d{1,3}([.,' ]\d{3})+([.,]\d+)?$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
@@ -36,8 +37,11 @@ class Table:
     separator: str
 
     def has_numbers(self, column: int) -> bool:
+        """Also if `numbers` will refuse their form, or the column would be passed over as text."""
         cells = self.columns[column]
-        return _is_number(cells[0].as_py()) or _any(pc.match_substring_regex(cells, _NUMBER))
+        if _is_number(cells[0].as_py()):
+            return True
+        return _any(pc.match_substring_regex(_in_ascii(cells), f"{_NUMBER}|{_GROUPED}"))
 
     def numbers(self, column: int) -> np.ndarray:
         """float64, or a refusal that names the first cell that is no finite number."""
@@ -46,6 +50,7 @@ class Table:
         try:
             values = cells.cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
+            cells = _in_ascii(cells)
             is_plain = pc.match_substring_regex(cells, _NUMBER.replace(",", ""))
             values = pc.if_else(is_plain, cells, "nan").cast(pa.float64()).to_numpy()
         if not (is_finite := np.isfinite(values)).all():
@@ -191,6 +196,11 @@ def _is_header(first: list[str], second: list[str]) -> bool:
 
 def _is_number(cell: str) -> bool:
     return re.match(_NUMBER, cell) is not None
+
+
+def _in_ascii(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Digits, spaces and the minus sign, as far as ASCII has them."""
+    return pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
 
 
 def _any(flags: pa.ChunkedArray) -> bool:

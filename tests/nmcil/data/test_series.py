@@ -48,6 +48,7 @@ def test_each_channel_is_on_its_own_scale_and_lengths_may_differ(tmp_path, rng):
         CLEAN.replace(",", ";").replace(".", ","),
         "# logger 2\n" + CLEAN.replace(",", "\t").upper(),
         CLEAN.replace(",", "  "),
+        CLEAN.replace("-", "\N{MINUS SIGN}"),
         CLEAN.replace("\n", "\r").replace(",0.25", ", +0.25 "),
         CLEAN.replace("0.1,", "100,").replace("0.2,", "200,"),
         CLEAN.replace("\n0.1", "\n% paused; twice\n\n0.1"),
@@ -164,6 +165,15 @@ def test_arrays_that_are_no_pictures_are_never_cropped(rng, caplog):
     assert (
         read_inputs(rng.normal(size=(5, 18, 18)), like)[1].shape == (5, 1, 9, 9) and "resized" in caplog.text
     )
+
+
+@pytest.mark.parametrize("cell", ["1,200.5", "1.200,5", "1\xa0200,5", "1'200.5"])
+def test_a_channel_with_grouped_digits_is_not_passed_over_as_text(tmp_path, cell):
+    (tmp_path / "a").mkdir()
+    for i in range(2):
+        (tmp_path / "a" / f"{i}.csv").write_text("ax;pressure\n" + f"{i};{cell}\n" * 3, "utf-8")
+    with pytest.raises(InputError, match=r"line 2.*in column 'pressure'"):
+        load_data(tmp_path)
 
 
 def test_a_clock_that_is_rounded_is_no_other_rate(tmp_path):
