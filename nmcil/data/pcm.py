@@ -63,7 +63,7 @@ def _read(path: Path, rate: int, mixer: _Mixer) -> tuple[list[np.ndarray], bool]
         for own_rate, pieces in groupby(sound.pieces(), lambda piece: piece.rate):
             for part in resampled((mixer.mono(piece.values) for piece in pieces), own_rate, rate):
                 _check_length(path, length := length + len(part), rate)
-                parts.append((part * 32768).astype(np.int16) if is_plain else part)
+                parts.append(np.multiply(part, 32768, out=part).astype(np.int16) if is_plain else part)
     return parts, is_plain
 
 
