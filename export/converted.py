@@ -8,7 +8,6 @@ import nir
 import numpy as np
 
 from export.backends import NirFile
-from export.backends.nir.resets import warn_of_lost_reset
 from export.importing import import_graph
 from export.metadata import Conversion
 from export.passes import lower
@@ -75,8 +74,7 @@ def register_backbone(source: str | Path | nir.NIRGraph) -> str:
 def _backbone(source: str | Path | nir.NIRGraph, net: Builder) -> Graph:
     """Its weights and neurons, up to its last synapses. Those were its classifier, and a run has its own."""
     given = source if isinstance(source, nir.NIRGraph) else Path(source)
-    file = NirFile(given, net.settings.dt, net.settings.reset)
-    warn_of_lost_reset(file.network, file.header)
+    file = NirFile(given, net.settings.dt, "subtract" if net.settings.reset == "subtract" else None)
     theirs, shape = import_graph(file.network, file.dt), net.shape(INPUT)
     graph = Graph(shape)
     only_dense = all(isinstance(theirs.nodes[name], Dense) for name in theirs.listeners[INPUT])

@@ -7,7 +7,6 @@ from typing import TypeAlias, TypeVar
 import nir
 
 from export.backends import Backend, NirFile, backend_of_path
-from export.backends.nir.resets import warn_of_lost_reset
 from export.metadata import Metadata
 from export.trained import Trained, chosen_tasks, open_run
 from nmcil.errors import InputError
@@ -29,7 +28,7 @@ def is_run(source: Source) -> bool:
 def open_export(source: Source, dt: float | None = None, reset: str | None = None) -> Backend:
     """`dt` and `reset` are what another framework's NIR graph does not say."""
     if isinstance(source, nir.NIRGraph):
-        return _open_nir(source, dt, reset)
+        return _check_dt(NirFile(source, dt, reset), dt)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A {type(source).__name__} cannot be used here. Give the path of an export, or a nir.NIRGraph; "
@@ -42,7 +41,7 @@ def open_export(source: Source, dt: float | None = None, reset: str | None = Non
         cause = "is a folder that holds no export" if path.is_dir() else "is not a .nir or .onnx file"
         raise InputError(f"{path} {cause}. Give what `nmcil export` wrote.")
     if backend is NirFile:
-        return _open_nir(path, dt, reset)
+        return _check_dt(NirFile(path, dt, reset), dt)
     check_no_reset(path, reset)
     return _check_dt(backend(path, dt), dt)
 
@@ -75,13 +74,6 @@ def check_no_reset(path: Path, reset: str | None) -> None:
         raise InputError(
             f"{path} says how its neurons reset. Leave --reset out: it is for others' NIR files."
         )
-
-
-def _open_nir(source: Path | nir.NIRGraph, dt: float | None, reset: str | None) -> NirFile:
-    file = _check_dt(NirFile(source, dt, reset), dt)
-    if reset is None and dt is not None:  # without dt, nothing will be stepped
-        warn_of_lost_reset(file.network, file.header)
-    return file
 
 
 def _check_dt(model: Opened, dt: float | None) -> Opened:

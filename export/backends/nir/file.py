@@ -1,6 +1,7 @@
 """Writing, opening and running NIR files."""
 
 import dataclasses
+import logging
 import math
 from functools import partial
 from io import BytesIO
@@ -13,6 +14,7 @@ from export.backends.backend import Backend, Consumer, Obstacle
 from export.backends.nir.causes import is_late_in_norse, known_causes, leaves
 from export.backends.nir.nodes import missing_in_nir
 from export.backends.nir.peers import PEERS, SUBTRACTING_SNNTORCH, peer_runner
+from export.backends.nir.resets import lost_reset
 from export.backends.nir.writer import nir_graph, portable
 from export.metadata import DT, KEY, Header, digest, parse_header
 from export.trace import Batch, Runner, Trace
@@ -42,10 +44,8 @@ class NirFile(Backend):
         self.path = source if isinstance(source, Path) else IN_MEMORY
         self.graph = hw_sim.read_graph(source) if isinstance(source, Path) else source
         self.subtracts = reset == "subtract"
+        self.graph = with_subtracting_reset(self.graph) if self.subtracts else self.graph
         self.network = build_network(self.graph)
-        if self.subtracts:
-            self.graph = with_subtracting_reset(self.graph)
-            self.network = build_network(self.graph)
         metadata = (
             self.graph.metadata if isinstance(self.graph.metadata, dict) else {}
         )  # nir's default is not
@@ -59,6 +59,11 @@ class NirFile(Backend):
             raise InputError(
                 f"The graph in {self.path} does not fit its nmcil metadata. Export the file again."
             )
+        # Without dt it cannot be run, and so there are no results to doubt.
+        doubt = lost_reset(self.network) if dt and not (reset or self.header) else None
+        self.warnings = [doubt] if doubt else []
+        if doubt:
+            logging.getLogger("nmcil").warning(doubt)
 
     @classmethod
     def wrote(cls, path: Path) -> bool:

@@ -1,28 +1,23 @@
-"""Telling the user of a reset that a NIR file may have lost."""
-
-import logging
+"""A reset that a NIR file may have lost."""
 
 import nir
 import numpy as np
 
-from export.metadata import DT, Header
-from hw_sim.graph.extensions import RESETTING, subtracts
+from export.metadata import DT
+from hw_sim.graph.extensions import RESETTING
 from hw_sim.graph.network import Network
 
 
-def warn_of_lost_reset(network: Network, header: Header | None) -> None:
-    """snnTorch and Sinabs subtract by default, and write a reset to zero either way."""
-    neurons = [node.op for node in network.nodes if isinstance(node.op, RESETTING)]
-    if header or any(map(subtracts, neurons)):
-        return
-    writers = {_likely_writer(op) for op in neurons}
-    if len(writers) == 1 and (writer := writers.pop()):
-        logging.getLogger("nmcil").warning(
-            "This graph may be from %s, whose neurons reset by subtraction unless told otherwise. NIR cannot say "
-            "so, and they are read as resetting to zero. If yours subtract, these results are another "
-            "network's: pass --reset subtract (in Python, reset='subtract').",
-            writer,
-        )
+def lost_reset(network: Network) -> str | None:
+    """A warning, if the graph looks like snnTorch's or Sinabs'. Both write a reset to zero whatever theirs is."""
+    writers = {_likely_writer(node.op) for node in network.nodes if isinstance(node.op, RESETTING)}
+    if len(writers) != 1 or None in writers:
+        return None
+    return (
+        f"This graph may be from {writers.pop()}, whose neurons reset by subtraction unless told otherwise. NIR "
+        "cannot say so, and they are read as resetting to zero. If yours subtract, these results are another "
+        "network's: pass --reset subtract (in Python, reset='subtract')."
+    )
 
 
 def _likely_writer(op: nir.NIRNode) -> str | None:
