@@ -212,7 +212,7 @@ def _outputs_of(names: list[str], outputs: int, are_folders: bool) -> np.ndarray
     if len(names) == outputs:
         keys = numbers if len(numbers) == len(names) else names if are_folders else range(outputs)
         return np.argsort(np.argsort(keys))
-    if len(numbers) == len(names) and min(numbers) == 0 and max(numbers) < outputs:
+    if len(numbers) == len(names) and max(numbers) < outputs:
         return np.array(numbers)
     logging.getLogger("nmcil").warning(
         "The data's %s cannot be matched to the network's %s, so there is no accuracy. Label each sample with "

@@ -234,7 +234,7 @@ def detector(shape=(4,)):
     [
         ([0, 1, 2, 3], {}, np.uint8, (4,)),
         ([0, 1, 2, 3], {"class_names": ["zero", "one", "two", "three"]}, np.float32, (4,)),
-        ([0, 1, 3], {}, bool, (2, 2)),
+        ([1, 3], {}, bool, (2, 2)),
         ([0, 1, 2, 3], {}, np.float32, (1, 2, 2)),
     ],
 )

@@ -99,7 +99,7 @@ class NirFile(Backend):
         if self.subtracts:
             peers = PEERS | {"snnTorch": SUBTRACTING_SNNTORCH}
             missing |= dict.fromkeys(
-                ["Norse", "SpikingJelly"], "its importer always resets to a fixed voltage"
+                ["Norse", "SpikingJelly"], "a NIR file cannot ask for a subtracting reset"
             )
 
         def load(name: str) -> Runner:
