@@ -297,16 +297,22 @@ def export_run(
     ] = None,
     task: Tasks = None,
     out: Annotated[Text, Option(metavar="PATH", help="A file or a folder. By default RUN/exports.")] = None,
+    name: Annotated[
+        Text,
+        Option("--name", metavar="NAME", help="For C: what its symbols and its CMake target are called."),
+    ] = None,
     bits: Annotated[Number, Option(metavar="N", help="Round the weights to integers of N bits.")] = None,
     plain: Annotated[bool, Option("--plain", help="NIR without the links that only Norse needs.")] = False,
     streaming: Annotated[bool, Option("--streaming", help="ONNX of one step, with its membranes.")] = False,
     dt: Dt = None,
-    overwrite: Overwrite = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an earlier export, unless someone has changed it.")
+    ] = False,
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Write a task's network, or another framework's, for a framework or a device."""
-    variant: dict[str, Any] = {"bits": bits, "plain": plain, "streaming": streaming}
+    variant: dict[str, Any] = {"name": name, "bits": bits, "plain": plain, "streaming": streaming}
     result = export.export_run(named(run), format, task=task, out=out, dt=dt, overwrite=overwrite, **variant)
     finish("export_run", result, verbose, as_json)
 
@@ -322,11 +328,16 @@ def verify(
     samples: Annotated[int, Option(metavar="N", help="Use at most N samples.")] = 1000,
     dt: Dt = None,
     bin_width: BinWidth = None,
+    trust: Annotated[
+        bool, Option("--trust", help="Build and run a folder of C even if nmcil would not write that code.")
+    ] = False,
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Run a file in every framework that reads it, and compare."""
-    result = export.verify(file, run, data=data, input=input, samples=samples, dt=dt, bin_width=bin_width)
+    result = export.verify(
+        file, run, data=data, input=input, samples=samples, dt=dt, bin_width=bin_width, trust=trust
+    )
     finish("verify", result, verbose, as_json)
 
 

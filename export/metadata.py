@@ -93,7 +93,11 @@ def parse_header(text: Any, path: Path) -> Header | None:
             )
         return (Conversion if "source" in fields else Metadata).model_validate(fields)
     except (json.JSONDecodeError, UnicodeError, ValidationError, LookupError, TypeError, RecursionError):
-        raise InputError(f"The nmcil metadata of {path} is damaged. Export the file again.") from None
+        raise damaged(path) from None
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"The nmcil metadata of {path} is damaged. Export the file again.")
 
 
 def digest(*values: Any) -> str:

@@ -6,6 +6,7 @@ typedef struct {
 
 #define UART ((volatile uart *)0x40004000)
 #define RESET_CONTROL (*(volatile uint32_t *)0xE000ED0C)
+#define COPROCESSOR_ACCESS (*(volatile uint32_t *)0xE000ED88)
 
 extern uint32_t stack_top[], data_image[], data_start[], data_end[], bss_end[];
 
@@ -44,6 +45,10 @@ void restart(void)
 static void start(void)
 {
     uint32_t *word = data_start, *image = data_image;
+#ifdef __ARM_FP /* the floating-point unit is off after a reset */
+    COPROCESSOR_ACCESS = 0xFu << 20;
+    __asm__ volatile("dsb\n isb");
+#endif
     while (word < data_end) *word++ = *image++;
     while (word < bss_end) *word++ = 0;
     UART->divider = 217; /* 115,200 baud */

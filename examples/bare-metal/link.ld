@@ -6,7 +6,7 @@ MEMORY {
 }
 
 SECTIONS {
-    .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) . = ALIGN(4); } > FLASH
+    .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.got*) . = ALIGN(4); } > FLASH
     .data : { data_start = .; *(.data*) . = ALIGN(4); data_end = .; } > RAM AT > FLASH
     .bss (NOLOAD) : { *(.bss*) *(COMMON) . = ALIGN(4); bss_end = .; } > RAM
     data_image = LOADADDR(.data);

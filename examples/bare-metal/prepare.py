@@ -25,7 +25,7 @@ def main(build: Path) -> None:
 
     network = {"backbone": "mlp", "width": 64, "time_steps": 1, "max_spikes": 15, "threshold": 0.5}
     export.train(data=build / "digits.npz", out=build / "run", resume=True, tasks=1, epochs=10, **network)
-    export.export_run(build / "run", "c", out=build / "network")
+    export.export_run(build / "run", "c", out=build / "network", overwrite=True)
 
     arrays = {
         "eights": x[y == 8][:SHOTS],

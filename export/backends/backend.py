@@ -41,6 +41,7 @@ class Backend(ABC):
     own_arithmetic: ClassVar[bool] = (
         False  # its device computes otherwise than the run, so it is its own reference
     )
+    named: ClassVar[bool] = False  # `write` takes a `name` for its symbols
     learns: ClassVar[bool] = (
         False  # `write` takes `examples`, raw samples and their labels, to go on learning from
     )
@@ -53,6 +54,7 @@ class Backend(ABC):
     outputs: int
     neurons: int
     dt: float | None
+    trusted = False  # whether code in it may be built and run although nmcil would not write that code
 
     @abstractmethod
     def __init__(self, path: Path, dt: float | None = None) -> None: ...
@@ -86,9 +88,25 @@ class Backend(ABC):
     def trace(self, batch: Batch, record: bool = False) -> Trace:
         """Runs it. With `record`, the spikes come too, where it can show them."""
 
+    def as_written(self, rounded: Runner) -> Runner:
+        """What gives its results, for `export` to measure. `rounded` runs the graph that it was written from."""
+        return self.trace if self.own_arithmetic else rounded
+
+    def facts(self) -> dict[str, Any]:
+        """Keys of its own for the result of `export`."""
+        return {}
+
     @abstractmethod
     def digests(self) -> dict[str, str]:
         """A hash of each part, by name."""
+
+    def changes(self) -> list[str] | None:
+        """A sentence for each way in which it differs from what nmcil wrote, if it can tell more than its checksum."""
+        return None
+
+    def distrust(self) -> str | None:
+        """Why its code must not be run, with the remedy."""
+        return None
 
     @abstractmethod
     def consumers(self, has_run: bool) -> list[Consumer]:

@@ -47,7 +47,7 @@ def demo(
         if str(ADDED) not in run.class_names():
             run = nmcil.learn(run, _samples_of(ADDED), device=device, quiet=True)
         bars.update(bar, advance=1, description="Exporting")
-        exports = [export_run(run, format) for format in ("nir", "onnx", "c")]
+        exports = [export_run(run, format, overwrite=True) for format in ("nir", "onnx", "c")]
         bars.update(bar, advance=1, description="Verifying")
         runnable = [each for each in exports if each["format"] != "c" or not Host.missing()]
         verifications = [verify(each["files"][0]["path"], run) for each in runnable]

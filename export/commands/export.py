@@ -1,21 +1,27 @@
 """`export`: a run's networks, or another framework's, in one of our formats."""
 
 import contextlib
+import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+import numpy as np
+
 from export.backends import BACKENDS, Backend, NirFile
+from export.backends.c.naming import check_name
+from export.backends.replacing import Occupied, put_in_place
 from export.comparison import Comparison
 from export.converted import Converted
 from export.metadata import Header
 from export.models import Source, is_run, open_export
-from export.samples import choose_samples, logits_of, probes
+from export.samples import choose_samples, probes
 from export.trace import Trace
 from export.trained import Trained, chosen_tasks, open_run
 from nmcil.errors import InputError, unknown
 from nmcil.graph import Graph
-from nmcil.store.atomic import drafting, remove
+from nmcil.store.atomic import staging
 from nmcil.text import some_of
 
 
@@ -24,17 +30,21 @@ class ExportedFile(TypedDict):
     task: int | None
     classes: int
     bytes: int
+    approximations: NotRequired[list[str]]
+    # A folder of C
+    name: NotRequired[str | None]
+    learns: NotRequired[bool]
+    cannot_learn: NotRequired[str | None]  # the reason
     # A run's network, rounded
     bits: NotRequired[int]
     exact: NotRequired[bool]
     input_step: NotRequired[float | None]
     accuracy_before: NotRequired[float]
-    accuracy_after: NotRequired[float | None]
+    accuracy_after: NotRequired[float | None]  # of what was written; None if that cannot be run here
     samples: NotRequired[int]
-    approximations: NotRequired[list[str]]
     # Another framework's, beside the original on random events
-    agreement: NotRequired[float]
-    largest_error: NotRequired[float]
+    agreement: NotRequired[float | None]
+    largest_error: NotRequired[float | None]
 
 
 class ExportResult(TypedDict):
@@ -49,6 +59,7 @@ def export_run(
     *,
     task: int | str | None = None,
     out: str | Path | None = None,
+    name: str | None = None,
     bits: int | None = None,
     plain: bool = False,
     streaming: bool = False,
@@ -59,14 +70,21 @@ def export_run(
 
     `out` names the file or a folder. Without a `format`, its suffix decides, or else NIR is written.
     `bits` rounds the weights, `plain` leaves out what only serves importers' faults, and `streaming` gives one
-    ONNX step. In place of a run, it converts a NIR file or graph that is stepped by `dt`. Other content at
-    the same path is replaced only with `overwrite`.
+    ONNX step. `name` starts the symbols of C. In place of a run, it converts a NIR file or graph that is stepped
+    by `dt`. `overwrite` replaces another export at the same path, but never a file that someone has changed.
     """
     format, backend = _backend(format, out)
-    variants = {name: True for name, given in {"plain": plain, "streaming": streaming}.items() if given}
+    variants = {flag: True for flag, given in {"plain": plain, "streaming": streaming}.items() if given}
     if variants.keys() - set(backend.variants):
         raise InputError("`plain` is for the format nir, and `streaming` for onnx. Leave it out.")
-    ending = f"-{bits}bit" * (bits is not None) + "".join(f"-{name}" for name in variants)
+    if name is not None:
+        if not backend.named:
+            raise InputError("--name is for the format c. Leave it out.")
+        check_name(name)
+    naming = {"name": name} if name else {}
+    ending = f"-{bits}bit" * (bits is not None) + "".join(
+        f"-{word}" for word in [*variants, *naming.values()]
+    )
     ending += backend.suffix or f"-{format}"
     bits = backend.bits if bits is None else bits
     if not is_run(run):
@@ -79,17 +97,21 @@ def export_run(
         return {
             "run": str(file.path),
             "format": format,
-            "files": [_convert(file, bits, backend, path, variants, overwrite)],
+            "files": [_convert(file, bits, backend, path, variants, overwrite, **naming)],
         }
     if dt is not None:
         raise InputError("dt is for another framework's NIR file. Leave it out for a run.")
     run = open_run(run)
     tasks = chosen_tasks(run, task)
     paths = _paths(out, run.path / "exports", [f"task-{number}{ending}" for number in tasks], backend)
-    files = [
-        _export(Trained(run, n, bits), backend, path, variants, overwrite)
-        for n, path in zip(tasks, paths, strict=True)
-    ]
+    files, refusals = [], []
+    for number, path in zip(tasks, paths, strict=True):
+        try:
+            files.append(_export(Trained(run, number, bits), backend, path, variants, overwrite, **naming))
+        except Occupied as refusal:  # so that one message names all that is in the way
+            refusals.append(refusal.args[0])
+    if refusals:
+        raise Occupied(" ".join(refusals))
     return {"run": str(run.path), "format": format, "files": files}
 
 
@@ -126,33 +148,34 @@ def _paths(out: str | Path | None, default: Path, names: list[str], backend: typ
 
 
 def _export(
-    trained: Trained, backend: type[Backend], path: Path, variants: dict[str, bool], overwrite: bool
+    trained: Trained,
+    backend: type[Backend],
+    path: Path,
+    variants: dict[str, bool],
+    overwrite: bool,
+    **extras: Any,
 ) -> ExportedFile:
     metadata = trained.metadata.model_copy(update=variants)
-    kept = trained.run._examples(metadata.task) if backend.learns else None
-    size = _write(
-        backend, trained.graph, metadata, path, overwrite, **({"examples": (kept.x, kept.y)} if kept else {})
-    )
-    result: ExportedFile = {
-        "path": str(path),
-        "task": metadata.task,
-        "classes": trained.outputs,
-        "bytes": size,
-    }
-    if metadata.bits is None:
-        return result
-    tested = choose_samples(trained, trained.run)
-    return result | {
-        "bits": metadata.bits,
-        "exact": metadata.exact,
-        "input_step": metadata.input.step,
-        "accuracy_before": trained.run.metrics["tasks"][metadata.task - 1]["accuracy"],
-        "accuracy_after": tested.accuracy(
-            logits_of(backend(path) if backend.own_arithmetic else trained, tested)
-        ),
-        "samples": len(tested),
-        "approximations": backend.approximations(trained.graph, metadata),
-    }
+    if kept := trained.run._examples(metadata.task) if backend.learns else None:
+        extras["examples"] = kept.x, kept.y
+    with _writing(backend, trained.graph, metadata, path, overwrite, **extras) as size:
+        result: Any = {"path": str(path), "task": metadata.task, "classes": trained.outputs, "bytes": size}
+        if metadata.bits is None:
+            return result
+        written, tested, accuracy = backend(path), choose_samples(trained, trained.run), None
+        with _measuring():
+            traces = map(written.as_written(trained.trace), tested.batches("Running", trained.neurons))
+            accuracy = tested.accuracy(np.concatenate([trace.logits for trace in traces]))
+        return result | {
+            "bits": metadata.bits,
+            "exact": metadata.exact,
+            "input_step": metadata.input.step,
+            "accuracy_before": trained.run.metrics["tasks"][metadata.task - 1]["accuracy"],
+            "accuracy_after": accuracy,
+            "samples": len(tested),
+            "approximations": backend.approximations(trained.graph, metadata),
+            **written.facts(),
+        }
 
 
 def _convert(
@@ -162,31 +185,46 @@ def _convert(
     path: Path,
     variants: dict[str, bool],
     overwrite: bool,
+    **extras: Any,
 ) -> ExportedFile:
     if file.metadata:
         raise InputError(
             f"{file.path} came from a run, and would lose its classes and its input. Export that run."
         )
-    converted, comparison = Converted(file, bits), Comparison()
-    for batch in probes(file).batches("Comparing", file.neurons):
-        expected = file.trace(batch).outputs
-        comparison.add(converted.trace(batch), Trace(expected.reshape(*expected.shape[:2], -1)))
+    converted = Converted(file, bits)
     # Such a file does not say how many steps a sample has, so a format that would unroll them gets one.
     header = converted.header.model_copy(update=variants | {"streaming": "streaming" in backend.variants})
-    return {
-        "path": str(path),
-        "task": None,
-        "classes": file.outputs,
-        "bytes": _write(backend, converted.graph, header, path, overwrite),
-        "agreement": comparison.to_json()["agreement"],
-        "largest_error": comparison.largest_error,
-    }
+    with _writing(backend, converted.graph, header, path, overwrite, **extras) as size:
+        written, figures = backend(path), {}
+        with _measuring():
+            comparison, runner = Comparison(), written.as_written(converted.trace)
+            for batch in probes(file).batches("Comparing", file.neurons):
+                expected = file.trace(batch).outputs
+                comparison.add(runner(batch), Trace(expected.reshape(*expected.shape[:2], -1)))
+            figures = comparison.to_json()
+        result: Any = {"path": str(path), "task": None, "classes": file.outputs, "bytes": size}
+        return result | {
+            "agreement": figures.get("agreement"),
+            "largest_error": figures.get("largest_error"),
+            "approximations": backend.approximations(converted.graph, header),
+            **written.facts(),
+        }
 
 
-def _write(
+@contextlib.contextmanager
+def _measuring() -> Iterator[None]:
+    """An export that cannot be run here, as C without a compiler, is still of use elsewhere."""
+    try:
+        yield
+    except InputError as error:
+        logging.getLogger("nmcil").warning(f"The export was written, but not measured. {error.args[0]}")
+
+
+@contextlib.contextmanager
+def _writing(
     backend: type[Backend], graph: Graph, header: Header, path: Path, overwrite: bool, **extras: Any
-) -> int:
-    """Writes whole or not at all, and over other content only if told to. Gives the size in bytes."""
+) -> Iterator[int]:
+    """Writes whole or not at all, and gives the size in bytes. Other exports to the path wait for the block."""
     if obstacles := backend.obstacles(graph, header):
         others = [
             name for name, other in BACKENDS.items() if other.suffix and not other.obstacles(graph, header)
@@ -195,17 +233,10 @@ def _write(
             f"This format cannot hold the network exactly: {some_of(list(map(str, obstacles)), 2)}. "
             f"{backend.advice} Export it as {' or '.join(others)} instead.".replace("  ", " ")
         )
-    with drafting(path.absolute(), replace=overwrite) as draft:
+    # A folder's draft lies inside it, since the folder may be a mount point or the only one open to the user.
+    with staging(path, inside=not backend.suffix) as drafts:
+        draft = drafts / (path.name if backend.suffix else "folder")
         backend.write(graph, header, draft, **extras)
-        size = sum(file.stat().st_size for file in draft.parent.rglob("*") if file.is_file())
-        if path.is_file() and _holds_the_same(backend, path, draft):
-            remove(draft)
-    return size
-
-
-def _holds_the_same(backend: type[Backend], path: Path, draft: Path) -> bool:
-    """An earlier release may have put the same network into other bytes."""
-    with contextlib.suppress(ValueError):
-        old, new = backend(path), backend(draft)
-        return old.header == new.header and old.digests() == new.digests()
-    return False
+        size = sum(file.stat().st_size for file in drafts.rglob("*") if file.is_file())
+        put_in_place(backend, draft, path, overwrite)
+        yield size

@@ -1,5 +1,6 @@
 """`verify`: running an export in everything that reads it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import metadata as packages
@@ -57,13 +58,16 @@ def verify(
     samples: int = SAMPLES,
     dt: float | None = None,
     bin_width: str | None = None,
+    trust: bool = False,
 ) -> VerifyResult:
     """Runs the export in each consumer and compares it with the trained network; see `passed`.
 
     Without `run`, its run is looked for around it and under ./runs. If there is none, the reference is the
-    format's own definition: hw_sim for NIR, and onnx's evaluator for ONNX.
+    format's own definition: hw_sim for NIR, and onnx's evaluator for ONNX. A folder of C is built only
+    if its code is what nmcil writes for the network in it, or with `trust`.
     """
     exported = open_export(file, dt)
+    exported.trusted = trust
     if (
         input is not None
         and exported.suffix != ".nir"
@@ -83,16 +87,9 @@ def verify(
     )
     problems = _changes(exported, trained)
 
-    trials, active = [_Trial(consumer) for consumer in exported.consumers(has_run=bool(trained))], False
-    for batch in chosen.batches("Verifying", exported.neurons):
-        expected = reference(batch)
-        active = active or any(trace.any() for trace in expected.spikes.values() or [expected.outputs])
-        for trial in trials:
-            trial.check(batch, expected)
-    if not active:
-        problems.append("The network stays silent on these samples, so they prove nothing. Give others.")
-    if all(trial.skipped for trial in trials):
-        problems.append("No consumer could run the file.")
+    trials = [_Trial(consumer) for consumer in exported.consumers(has_run=bool(trained))]
+    if not exported.distrust():  # which each consumer gives as its reason not to run
+        problems += _run_trials(trials, reference, chosen.batches("Verifying", exported.neurons))
 
     exact = exported.own_arithmetic or bool(trained and trained.metadata.exact and input is None)
     verdicts = {trial.consumer.name: trial.verdict(exact) for trial in trials}
@@ -106,7 +103,7 @@ def verify(
         "exact": exact,
         "consumers": verdicts,
         "problems": problems,
-        "passed": not problems and all(verdict["status"] != "failed" for verdict in verdicts.values()),
+        "passed": not problems and {each["status"] for each in verdicts.values()} - {"not run"} == {"passed"},
     }
 
 
@@ -150,6 +147,21 @@ class _Trial:
         }
 
 
+def _run_trials(trials: list[_Trial], reference: Runner, batches: Iterable[Batch]) -> list[str]:
+    """Gives the reasons why they prove nothing."""
+    problems, active = [], False
+    for batch in batches:
+        expected = reference(batch)
+        active = active or any(trace.any() for trace in expected.spikes.values() or [expected.outputs])
+        for trial in trials:
+            trial.check(batch, expected)
+    if not active:
+        problems.append("The network stays silent on these samples, so they prove nothing. Give others.")
+    if all(trial.skipped for trial in trials):
+        problems.append("No consumer could run the file.")
+    return problems
+
+
 def _trained(file: Backend, run: Run) -> Trained:
     metadata = file.metadata
     if file.input_shape == run.input.shape:
@@ -184,6 +196,8 @@ def _changes(file: Backend, trained: Trained | None) -> list[str]:
         return []
     if metadata and trained and metadata.network_id != trained.metadata.network_id:
         return [f"The file was exported from another network than task {metadata.task} of {trained.path}."]
+    if (changes := file.changes()) is not None:
+        return changes
     digests = file.digests()
     if header and header.sealed(digests).checksum == header.checksum:
         return []

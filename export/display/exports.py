@@ -17,31 +17,36 @@ def show_export(result: Result, verbose: bool = False) -> None:
             else counted(file["classes"], "output")
         )
         say_whole(f"Wrote {file['path']} ({contents}, {quantity(file['bytes'], 'B')})")
-        if "agreement" in file:
+        if file.get("agreement") is not None:
             say(
                 f"On random events it picks the original's class for {percent(file['agreement'])}, "
                 f"with a largest error of {file['largest_error']:.2g}."
             )
         if "bits" in file:
             _show_rounding(file, verbose)
+        for approximation in file.get("approximations", []):
+            warn(f"Approximate: {approximation}")
+        if file.get("cannot_learn"):
+            warn(f"It cannot learn on the device, since {file['cannot_learn']}.")
 
 
 def _show_rounding(file: Result, verbose: bool) -> None:
-    after = accuracy_of(file["accuracy_after"], file["samples"])
+    measured = file["accuracy_after"] is not None
+    after = accuracy_of(file["accuracy_after"], file["samples"]) if measured else "not measured"
     say(f"Test accuracy: {after}, and {percent(file['accuracy_before'])} before rounding")
     if verbose:
         exact = "guaranteed" if file["exact"] else "not guaranteed: float32 may round a membrane"
         step = [("Input step", str(file["input_step"]))] if file["input_step"] else []
         show_notes([("Weights", f"{file['bits']} bits"), *step, ("Identical results", exact)])
-    for approximation in file["approximations"]:
-        warn(f"Approximate: {approximation}")
 
 
 def show_verify(result: Result, verbose: bool = False) -> None:
     consumers = result["consumers"]
     say_whole(f"File: {result['file']}")
-    say(f"Compared with {result['reference']}, on {result['samples']:,} {result['data']}.")
-    if verbose or not result["passed"]:
+    ran = any(consumer["status"] != "not run" for consumer in consumers.values())
+    if ran:
+        say(f"Compared with {result['reference']}, on {result['samples']:,} {result['data']}.")
+    if ran and (verbose or not result["passed"]):
         headings = ["Consumer", "Result", "Samples", "Same class", "Largest error", "Differing spikes"]
         show_table(headings, [_consumer_row(*each) for each in consumers.items()], left=(0, 1))
     for name, consumer in consumers.items():
@@ -53,7 +58,7 @@ def show_verify(result: Result, verbose: bool = False) -> None:
         say(f"Verified in {verified_in(result)}.", "bold green")
     else:
         say("Verification failed.", "bold red")
-    if result["task"] and not result["run"]:
+    if ran and result["task"] and not result["run"]:
         warn("Its run was not found; --run names one.")
     warn_of_absent_consumers(result)
 
@@ -70,9 +75,12 @@ def verified_in(result: Result) -> str:
 
 
 def warn_of_absent_consumers(result: Result) -> None:
+    by_cause: dict[str, list[str]] = {}
     for name, consumer in result["consumers"].items():
         if consumer["status"] == "not run":
-            warn(f"Not run in {name}: {'; '.join(consumer['causes'])}")
+            by_cause.setdefault("; ".join(consumer["causes"]), []).append(name)
+    for cause, names in by_cause.items():
+        warn(f"Not run in {' or '.join(names)}: {cause}")
 
 
 def show_report(result: Result, verbose: bool = False) -> None:

@@ -7,6 +7,7 @@ import torch
 
 from export.backends.c.learning import classifier_shares
 from export.backends.c.program import Intake, Program
+from export.trace import Batch, Trace
 from nmcil.data import InputFormat
 from nmcil.execution.extractor import Extractor
 from nmcil.graph import INPUT, OUTPUT, Graph, Neuron
@@ -23,6 +24,13 @@ def mean_features(graph: Graph, form: InputFormat, steps: int, raw: np.ndarray) 
         torch.from_numpy(form.preprocess(raw[start : start + size])) for start in range(0, len(raw), size)
     )
     return np.vstack([np.hstack([module(batch).mean(0).numpy() for module in modules]) for batch in batches])
+
+
+@torch.no_grad()
+def outputs_in_torch(graph: Graph, batch: Batch) -> Trace:
+    shape = (*batch.values.shape[: 1 if batch.steps else 2], *graph.shapes[INPUT])
+    samples = torch.from_numpy(batch.values.astype(np.float32).reshape(shape))
+    return Trace(Extractor(graph, batch.steps or 1).eval()(samples).transpose(0, 1).numpy())
 
 
 def stored_values(

@@ -1,48 +1,57 @@
 """Writing, opening and checking a folder of C."""
 
-from collections.abc import Callable
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from export.backends.backend import Backend, Consumer, Obstacle
-from export.backends.c.activity import mean_features
+from export.backends.c.activity import outputs_in_torch
 from export.backends.c.compiler import compile_graph
+from export.backends.c.contents import HEADER_FILE, Contents, shadows
 from export.backends.c.costs import costs_of
-from export.backends.c.intake import encode
-from export.backends.c.learning import Classes, classifier_shares, with_learning
-from export.backends.c.program import Program, Unfit
+from export.backends.c.intake import encode, takes_bytes
+from export.backends.c.learning import Classes, with_learning
+from export.backends.c.program import Unfit
+from export.backends.c.rewritten import Rewritten
 from export.backends.c.running import Board, Host
-from export.backends.c.sound import render_sound
-from export.backends.c.source import ALL_FILES, render
-from export.metadata import Header, Metadata, digest, parse_header
+from export.backends.c.writing import Examples, format_of, program_files, write_folder
+from export.metadata import Header, damaged, parse_header
 from export.passes.rounding import round_input, round_weights
 from export.trace import Batch, Runner, Trace
 from nmcil.data import InputFormat
 from nmcil.errors import InputError
 from nmcil.graph import Graph
+from nmcil.text import some_of
 
-HEADER_FILE = "nmcil.json"
 BITS = 8
 EMULATED_SAMPLES = 50
-EXAMPLES_A_CLASS = 300
+_TRUST = "Export the network to a new folder, or pass --trust if you trust whoever made this one."
 
 
 class CFolder(Backend):
-    """A folder that nmcil wrote. Only its consumers build it and run its code."""
+    """A folder that nmcil wrote.
+
+    Unless it is `trusted`, its own sources are never built. They are written again from its stored network, and
+    those copies are built if they match.
+    """
 
     target, bits = "cortex-m4", BITS
-    learns = True
+    learns = named = True
     header: Header
 
     def __init__(self, path: Path, dt: float | None = None) -> None:
         self.path = path
-        header = parse_header((path / HEADER_FILE).read_bytes(), path)
+        header = parse_header(text := (path / HEADER_FILE).read_bytes(), path)
         assert header is not None
         self.header, self.dt, self.neurons = header, header.dt, header.neurons
         self.input_shape, self.outputs = header.ends
+        try:
+            self.contents = Contents.model_validate_json(text)
+        except ValidationError:
+            raise damaged(path) from None
 
     @classmethod
     def wrote(cls, path: Path) -> bool:
@@ -63,22 +72,20 @@ class CFolder(Backend):
 
     @classmethod
     def write(
-        cls, graph: Graph, header: Header, path: Path, examples: tuple[np.ndarray, np.ndarray] | None = None
+        cls,
+        graph: Graph,
+        header: Header,
+        path: Path,
+        examples: Examples | None = None,
+        name: str | None = None,
     ) -> None:
-        """With `examples`, raw samples of every class and their labels, it can go on learning."""
-        program = compile_graph(graph, _format(header), header.steps)
-        if examples and isinstance(header, Metadata):
-            program = with_learning(program, graph, _classes(graph, header, *examples))
-        files = _files(program, header)
-        sealed = header.sealed({name: digest(text) for name, text in files.items()})
-        path.mkdir(exist_ok=True)
-        for name, text in (files | {HEADER_FILE: sealed.model_dump_json(indent=2) + "\n"}).items():
-            (path / name).write_text(text, "utf-8", newline="\n")
+        """With `examples` of every class, it can go on learning. Its symbols start with `name`."""
+        write_folder(graph, header, path, examples, name)
 
     @classmethod
     def costs(cls, graph: Graph, header: Header, samples: Batch, measure: bool = True) -> dict[str, Any]:
         """Without `measure`, or without the tools, they are modelled. A graph that has obstacles has none."""
-        raw = samples.values if samples.raw is None else samples.raw
+        raw = _raw(samples)
         graph, form = _rounded(graph, header, raw)
         try:
             program = compile_graph(graph, form, header.steps)
@@ -87,7 +94,7 @@ class CFolder(Backend):
         if form:
             program = with_learning(program, graph, Classes.stand_in(graph))
         return dict(
-            costs_of(program, graph, form, raw, partial(_files, program, header) if measure else None)
+            costs_of(program, graph, form, raw, partial(program_files, program, header) if measure else None)
         )
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:
@@ -96,26 +103,80 @@ class CFolder(Backend):
             f"or build it with `make -C {self.path}`."
         )
 
+    def as_written(self, rounded: Runner) -> Runner:
+        approximate = bool(self._approximations())
+        if Host.missing() and not approximate:
+            return rounded
+        host = cache(partial(self._load, Host, nearest=True))
+        exact = self.header.exact and not approximate and takes_bytes(format_of(self.header))
+        return lambda batch: (rounded if exact and _raw(batch).dtype == np.uint8 else host())(batch)
+
+    def facts(self) -> dict[str, Any]:
+        reason = self.contents.cannot_learn
+        return {"name": self.contents.name, "learns": reason is None, "cannot_learn": reason}
+
     def digests(self) -> dict[str, str]:
-        files = (self.path / name for name in ALL_FILES)
-        return {file.name: digest(file.read_text("utf-8", "replace")) for file in files if file.is_file()}
+        return self.contents.digests(self.path)
+
+    def unchanged(self) -> dict[str, bool]:
+        """Whether each file has the hash that the header gives. That shows an edit, but not a forgery."""
+        digests, listed = self.digests(), self.contents.files
+        sealed = self.header.sealed(listed or digests).checksum == self.header.checksum
+        files = {name: digests.get(name) == listed[name] for name in listed} or dict.fromkeys(digests, sealed)
+        return files | {HEADER_FILE: sealed}
+
+    def changes(self) -> list[str]:
+        problems = []
+        if changed := [name for name, same in self.unchanged().items() if not same]:
+            where = f" for {', '.join(changed)}" if self.contents.files else ""
+            problems.append(f"The folder was changed after it was exported: its checksum differs{where}.")
+        elif self.trusted:
+            return []
+        elif differing := self._rewritten.differing:
+            problems.append(f"nmcil would not write this {some_of(differing)} for the network. {_TRUST}")
+        if added := shadows(self.path):
+            problems.append(
+                f"A build in the folder would also read {some_of(added)}, which nmcil did not write."
+            )
+        return problems
+
+    def distrust(self) -> str | None:
+        if self.trusted or self._rewritten.matches:
+            return None
+        if not self.contents.files:
+            return f"An earlier nmcil wrote this folder, so its code cannot be checked, and was not built. {_TRUST}"
+        return f"The folder's code is not what nmcil writes for its network, and was not built. {_TRUST}"
 
     def consumers(self, has_run: bool) -> list[Consumer]:
-        host = Consumer("host", self._loader(Host), missing=Host.missing(), causes=self._approximations)
-        board = Consumer(
-            "cortex-m4", self._loader(Board), None, Board.missing(), self._approximations, EMULATED_SAMPLES
-        )
-        return [host, board] if has_run else [board]
+        def consumer(name: str, kind: type[Host] | type[Board], most: int | None = None) -> Consumer:
+            missing = self.distrust() or kind.missing()
+            return Consumer(name, partial(self._load, kind), None, missing, self._approximations, most)
+
+        host, board = consumer("host", Host), consumer("cortex-m4", Board, EMULATED_SAMPLES)
+        return [host, board] if has_run or self.distrust() or self._exact_graph else [board]
 
     def reference(self) -> tuple[str, Runner]:
-        return "its portable C, run on this computer", self._loader(Host)()
+        if graph := self._exact_graph:
+            return "the network that the folder stores, run in torch", partial(outputs_in_torch, graph)
+        host = cache(partial(self._load, Host))
+        return "its portable C, run on this computer", lambda batch: host()(batch)
 
-    def _loader(self, kind: type[Host] | type[Board]) -> Callable[[], Runner]:
-        def run(build: Host | Board, batch: Batch) -> Trace:
-            raw = batch.values if batch.raw is None else batch.raw
-            return Trace(build.run(encode(raw, _format(self.header))).logits[:, None])
+    def _load(self, kind: type[Host] | type[Board], nearest: bool = False) -> Runner:
+        if doubt := self.distrust():
+            raise InputError(doubt)
+        build = kind(self._rewritten.path if self._rewritten.matches else self.path)
+        form = format_of(self.header)
+        return lambda batch: Trace(build.run(encode(_raw(batch), form, nearest)).logits[:, None])
 
-        return lambda: partial(run, kind(self.path))
+    @cached_property
+    def _rewritten(self) -> Rewritten:
+        return Rewritten(self.path, self.header, self.contents)
+
+    @property
+    def _exact_graph(self) -> Graph | None:
+        """The stored network, if the C should compute just that."""
+        network = self._rewritten.network
+        return network.graph if network and not self._approximations() else None
 
     def _approximations(self) -> list[str]:
         header = self.path / "nmcil.h"
@@ -123,30 +184,13 @@ class CFolder(Backend):
         return [f"{note}." for line in lines if (note := line.partition(" * Approximate: ")[2])]
 
 
-def _format(header: Header) -> InputFormat | None:
-    return header.input if isinstance(header, Metadata) else None
+def _raw(batch: Batch) -> np.ndarray:
+    return batch.values if batch.raw is None else batch.raw
 
 
 def _rounded(graph: Graph, header: Header, raw: np.ndarray | None = None) -> tuple[Graph, InputFormat | None]:
     """As it would be exported."""
-    form = _format(header)
+    form = format_of(header)
     if header.bits is not None:
         return graph, form
     return round_weights(graph, BITS), form and round_input(form, np.empty(0) if raw is None else raw)
-
-
-def _files(program: Program, header: Header) -> dict[str, str]:
-    if not isinstance(header, Metadata):
-        return render(program, [str(number) for number in range(program.output.size)])
-    sound = render_sound(header.input.front_end) if header.input.front_end else None
-    return render(program, header.class_names, header.known_threshold, sound)
-
-
-def _classes(graph: Graph, metadata: Metadata, raw: np.ndarray, labels: np.ndarray) -> Classes | None:
-    members = [
-        np.flatnonzero(labels == label)[:EXAMPLES_A_CLASS] for label in range(len(metadata.class_names))
-    ]
-    if not classifier_shares(graph) or not all(map(len, members)):
-        return None
-    kept = np.concatenate(members)
-    return Classes.of(mean_features(graph, metadata.input, metadata.time_steps, raw[kept]), labels[kept])

@@ -17,6 +17,7 @@ WHITENING_SHARE, WHITENING_BYTES = 0.1, (4096, 48_000)  # of the network's weigh
 MOST_FEATURES = 8192
 SHRINKAGE = 0.3  # added to each variance, as a share of their mean
 POINT_BITS = 11  # that the trained classes take of the 15 in a coordinate
+FEATURE_TOTALS, POINT = "feature totals", "whitened point"  # the names of two maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,16 @@ class Classes:
         return cls(np.eye(graph.size(OUTPUT), features), None) if features else None
 
 
+@dataclass(frozen=True, eq=False)
+class Whitening:
+    """point = weights @ (the features' totals) >> shift, in whole numbers."""
+
+    weights: np.ndarray  # [dimensions, features]
+    shift: int
+    prototypes: np.ndarray  # [classes, dimensions]: the trained classes' mean points
+    margin_shift: int  # from squared distances to logits
+
+
 def classifier_shares(graph: Graph) -> list[tuple[str, Dense]]:
     """The nodes that hold the features, each with its share of the classifier. Empty for any other ending."""
     last = graph.last
@@ -55,37 +66,52 @@ def classifier_shares(graph: Graph) -> list[tuple[str, Dense]]:
 
 
 def with_learning(program: Program, graph: Graph, classes: Classes | None) -> Program:
-    """`classes` are over the features of `classifier_shares`, one share after another. Without any, or with
-    features too large for 32 bits, the program stays one that does not learn."""
-    if classes is None:
-        return program
-    shares = classifier_shares(graph)
-    maps = {layer.name: layer.output for layer in program.layers}
-    features = [maps[source] for source, _ in shares]
-    low = min(-1, *(each.low for each in features))  # below zero, since totals are always wide
-    high = max(each.high for each in features)
-    count = sum(each.size for each in features)
-    totals = Map("feature totals", 1, 1, count, 0, low * program.steps, high * program.steps)
+    """`classes` are over the features of `classifier_shares`, one share after another."""
+    return with_whitening(program, graph, fit_whitening(program, graph, classes) if classes else None)
+
+
+def fit_whitening(program: Program, graph: Graph, classes: Classes) -> Whitening | None:
+    """None where the features are too large for 32 bits."""
+    features, totals = _features(program, graph)
     units = np.concatenate([np.full(each.size, 2.0**each.exponent / program.steps) for each in features])
-    weights = _whitening(classes, _dimensions(graph, count)) * units
+    weights = _whitening(classes, _dimensions(graph, totals.size)) * units
     # Fewer bits, where that is what keeps the sums within bounds
     reach = np.abs(weights).sum(1).max() * max(-totals.low, totals.high, 1)
     weights = np.trunc(weights * min(127 / np.abs(weights).max(), LIMIT / reach)).astype(np.float32)
     if not weights.any() or max(-totals.low, totals.high) > LIMIT:
-        return program
+        return None
     points = classes.means / units @ weights.T
     shift = max(math.ceil(math.log2(np.abs(points).max() + 1)) - POINT_BITS, 0)
     prototypes = np.round(points / 2**shift).astype(np.int64)
-    point = Map("whitened point", 1, 1, len(weights), 0, 0, 0)
+    logit_unit = 2.0**program.output.exponent / program.steps
+    logits = _logits(classifier_shares(graph), classes.means) / logit_unit
+    return Whitening(weights, shift, prototypes, _margin_shift(prototypes, logits))
+
+
+def with_whitening(program: Program, graph: Graph, whitening: Whitening | None) -> Program:
+    """Without one, the program stays one that does not learn."""
+    if whitening is None:
+        return program
+    features, totals = _features(program, graph)
+    weights, shift = whitening.weights, whitening.shift
+    point = Map(POINT, 1, 1, len(weights), 0, 0, 0)
     layer, _ = build_layer(point, dense_terms("whitening", weights, totals), np.zeros(len(weights)), None, 1)
-    whitening = replace(
+    layer = replace(
         layer,
         neuron=replace(layer.neuron, shift=shift, lowest=-(2**15), highest=2**15 - 1),
         output=replace(layer.output, exponent=shift, low=-(2**15), high=2**15 - 1),
     )
-    logit_unit = 2.0**program.output.exponent / program.steps
-    logits = _logits(shares, classes.means) / logit_unit
-    return replace(program, space=Space(features, whitening, prototypes, _margin_shift(prototypes, logits)))
+    return replace(program, space=Space(features, layer, whitening.prototypes, whitening.margin_shift))
+
+
+def _features(program: Program, graph: Graph) -> tuple[list[Map], Map]:
+    """The maps that the classifier reads, and one of all their totals over the steps."""
+    maps = {layer.name: layer.output for layer in program.layers}
+    features = [maps[source] for source, _ in classifier_shares(graph)]
+    low = min(-1, *(each.low for each in features))  # below zero, since totals are always wide
+    high = max(each.high for each in features)
+    count = sum(each.size for each in features)
+    return features, Map(FEATURE_TOTALS, 1, 1, count, 0, low * program.steps, high * program.steps)
 
 
 def _dimensions(graph: Graph, features: int) -> int:

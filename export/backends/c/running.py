@@ -12,6 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from export.backends.c.naming import SYMBOLS
 from export.backends.c.source import HOST_PROGRAM, KERNELS, LIBRARY_FILES
 from nmcil.errors import InputError
 
@@ -44,7 +45,7 @@ class _Build:
 
     def __init__(self, folder: Path, pcm: bool) -> None:
         if missing := self.missing():
-            raise InputError(f"{folder} cannot be run: {missing}")
+            raise InputError(f"The C cannot be run here: {missing}")
         self.folder, self._place = folder.resolve(), Path(tempfile.mkdtemp(prefix="nmcil-"))
         weakref.finalize(self, shutil.rmtree, self._place, ignore_errors=True)
         self._pcm = pcm
@@ -57,9 +58,10 @@ class _Build:
         return f"it needs {' and '.join(absent)}. Install with: {line}" if absent else None
 
     def _compile(self, compiler: Sequence[str], *arguments: str | Path) -> None:
-        """Links the library with a program. The kernels take longest, and are the same for every network."""
+        """Links the library with a program. The kernels take longest, and only their symbols ever differ."""
         sources = [name for name in LIBRARY_FILES if name.endswith(".c")] + ["sound.c"] * self._pcm
-        key = *compiler, *((self.folder / name).read_bytes() for name in KERNELS)
+        texts = filter(Path.is_file, (self.folder / name for name in (*KERNELS, SYMBOLS)))
+        key = *compiler, *map(Path.read_bytes, texts)
         if key not in self._kernels:
             self._call(*compiler, *STRICT, "-c", *(self.folder / name for name in sources if name in KERNELS))
             self._kernels[key] = {file.name: file.read_bytes() for file in sorted(self._place.glob("*.o"))}

@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 
 from export.backends.c.memory import plan_memory
+from export.backends.c.naming import PLAIN, with_own_symbols
 from export.backends.c.program import FixedNeuron, Program
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -19,7 +20,6 @@ HOST_PROGRAM = "predict.c"
 KERNELS = ("blocks.h", "blocks.c", "blocks_dsp.c", "kernels.h", "layers.c", "neurons.c", "synapses.c")
 FIXED_FILES = (*KERNELS, "learning.c", "network.h", "nmcil.c")
 LIBRARY_FILES = (*FIXED_FILES, "nmcil.h", "network.c", "weights.h")
-ALL_FILES = (*LIBRARY_FILES, "sound.h", "sound.c", HOST_PROGRAM, "Makefile", "CMakeLists.txt")
 INT32 = np.iinfo(np.int32)
 
 
@@ -28,8 +28,12 @@ def render(
     class_names: Sequence[str],
     known_threshold: float | None = None,
     sound: Mapping[str, str] | None = None,
+    name: str | None = PLAIN,
 ) -> dict[str, str]:
-    """Each file's text by its name. `sound` has the files of a front end for PCM."""
+    """Each file's text by its name. `sound` has the files of a front end for PCM.
+
+    The symbols start with `name`, or without one with a hash of the sources.
+    """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
@@ -50,16 +54,19 @@ def render(
         "sound": bool(sound),
     }
 
-    def fill(name: str, **more: object) -> None:
-        files[name] = environment.get_template(f"{name}.jinja").render(context, **more)
+    def filled(file: str, **more: object) -> dict[str, str]:
+        return {file: environment.get_template(f"{file}.jinja").render(context, **more)}
 
-    files = {name: (TEMPLATES / name).read_text("ascii") for name in FIXED_FILES} | dict(sound or {})
-    fill("nmcil.h")
-    fill("weights.h")
-    fill("network.c", id=zlib.crc32(files["weights.h"].encode()))
-    sources, headers = (sorted(name for name in files if name.endswith(ending)) for ending in (".c", ".h"))
-    fill("Makefile", sources=sources, headers=headers)
-    fill("CMakeLists.txt", sources=sources)
+    files = {file: (TEMPLATES / file).read_text("ascii") for file in FIXED_FILES} | dict(sound or {})
+    files |= filled("nmcil.h") | filled("weights.h")
+    # A table that a device has saved belongs to this id, so the text of weights.h must never change.
+    files |= filled("network.c", id=zlib.crc32(files["weights.h"].encode()))
+    if name != PLAIN:
+        files = with_own_symbols(files, name, environment.get_template("symbols.h.jinja"))
+    sources, headers = (sorted(file for file in files if file.endswith(ending)) for ending in (".c", ".h"))
+    libraries = [f"lib{each}.a" for each in dict.fromkeys([name or PLAIN, PLAIN])]
+    files |= filled("Makefile", sources=sources, headers=headers, libraries=libraries)
+    files |= filled("CMakeLists.txt", sources=sources, target=name or PLAIN)
     return files | {HOST_PROGRAM: (TEMPLATES / HOST_PROGRAM).read_text("ascii")}
 
 

@@ -71,7 +71,7 @@ NMCIL_INLINE void weigh_apart(int words, const nmcil_batch *batch, const uint32_
 BLOCK(nmcil_large_8, weigh_apart(2, batch, weights, from, to))
 BLOCK(nmcil_large_4, weigh_apart(1, batch, weights, from, to))
 
-#if !NMCIL_DSP
+#if !NMCIL_DSP_LISTING
 
 NMCIL_INLINE nmcil_event *note_four(nmcil_event *next, uint32_t *total, int32_t index, const uint8_t *bytes,
                                     uint32_t mask)
@@ -102,6 +102,9 @@ void nmcil_list_bytes(const uint8_t *values, const nmcil_band *band, nmcil_mark 
         marks->total = total;
     }
 }
+
+#endif
+#if !NMCIL_DSP
 
 /* Four sums in two registers. `odd` has the second and fourth in its halves. `all` adds whole words, so that
  * its sums run into each other, until `odd` is taken out of it again. */

@@ -20,6 +20,13 @@ extern "C" {
 #define NMCIL_DSP 0
 #endif
 
+/* The listing of bytes in blocks_dsp.c loads little-endian words from any address. */
+#if NMCIL_DSP && defined(__ARM_FEATURE_UNALIGNED) && !defined(__ARM_BIG_ENDIAN)
+#define NMCIL_DSP_LISTING 1
+#else
+#define NMCIL_DSP_LISTING 0
+#endif
+
 /* So many spikes at the largest stored weight, 255, just fill 16 bits. */
 #define NMCIL_BATCH_TOTAL 257u
 

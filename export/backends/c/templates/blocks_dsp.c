@@ -6,6 +6,16 @@
 
 #define UNUSED __attribute__((unused))
 
+/* These functions have no frame, so the compiler must add no canary, hook or counter to them. Clang never does. */
+#ifdef __clang__
+#define NAKED __attribute__((naked, no_instrument_function))
+#else
+#define NAKED \
+    __attribute__((naked, no_instrument_function, no_profile_instrument_function, optimize("no-stack-protector")))
+#endif
+
+#if NMCIL_DSP_LISTING
+
 #define NOTE(byte, shift)                                            \
     "ubfx r4, r1, #" shift ", #8\n cbz r4, 9f\n"                     \
     "add r8, ip, #" byte "\n strd r8, r4, [r10], #8\n add r11, r4\n" \
@@ -15,8 +25,8 @@
 /* r0 the next word, r1 the word, r2 the mark, r3 the last mark, r5 from a row's end to the next row,
  * r6 from r0 to an index, r7 how that changes with each row, r9 the mask of a row's last word,
  * r10 the next event, r11 the total, lr the row's last word; the line and the list are on the stack */
-__attribute__((naked)) void nmcil_list_bytes(UNUSED const uint8_t *values, UNUSED const nmcil_band *band,
-                                             UNUSED nmcil_mark *marks, UNUSED const nmcil_mark *last)
+NAKED void nmcil_list_bytes(UNUSED const uint8_t *values, UNUSED const nmcil_band *band,
+                            UNUSED nmcil_mark *marks, UNUSED const nmcil_mark *last)
 {
     __asm__("push {r4-r11, lr}\n"
             "ldm r1, {r4-r7, r10}\n"
@@ -38,13 +48,15 @@ __attribute__((naked)) void nmcil_list_bytes(UNUSED const uint8_t *values, UNUSE
             "pop {r0, r1, r4-r11, pc}\n");
 }
 
+#endif
+
 /* In the loop: r0 the event, r1 the end, r2 the weights, r3 the value, ip and lr two words of weights.
  * After it: r0 from, r1 to, r2 the correction, r3 the scale. The sums are in r4 to r11.
  * One event's weights take 2^shift bytes. The loop takes two events a turn, so an odd number enters halfway. */
 #define EVENT(shift) "ldrd ip, r3, [r0], #8\n add ip, r2, ip, lsl #" shift "\n"
 #define BLOCK(name, shift, start, loop, finish)                                                  \
-    __attribute__((naked)) void name(UNUSED const nmcil_batch *batch, UNUSED const uint32_t *weights, \
-                                     UNUSED const int32_t *from, UNUSED int32_t *to)             \
+    NAKED void name(UNUSED const nmcil_batch *batch, UNUSED const uint32_t *weights,             \
+                    UNUSED const int32_t *from, UNUSED int32_t *to)                              \
     {                                                                                            \
         __asm__("push {r0, r2, r3, r4-r11, lr}\n"                                                \
                 "ldr r3, [r0, #8]\n"                                                             \

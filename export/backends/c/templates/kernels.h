@@ -20,6 +20,12 @@ extern "C" {
 #define NMCIL_APART static
 #endif
 
+/* No call passes a floating-point value. This tells the linker, which then takes a soft-float build of the
+ * library into hard-float firmware too. */
+#if defined(__GNUC__) && defined(__ARM_EABI__) && defined(__ELF__) && !defined(__ARM_PCS_VFP)
+__asm__(".eabi_attribute Tag_ABI_VFP_args, 3");
+#endif
+
 /* A place in the caller's memory, counted in bytes from its start. */
 typedef int32_t nmcil_place;
 

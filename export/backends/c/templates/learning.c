@@ -7,6 +7,10 @@
 #if NMCIL_LEARNS
 
 #define LARGEST_MARGIN 0x3FFFFFFF /* no trained logit is larger, so the two add up within 32 bits */
+#define FNV_PRIME 16777619u
+#define LARGEST_CAPACITY 1024 /* that a saved table is tried for */
+#define CLASS_BYTES ((uint32_t)sizeof((nmcil_learnt *)0)->classes[0])
+#define TABLE_BYTES(classes) (8u + (uint32_t)(classes) * CLASS_BYTES)
 
 static const int32_t *point_of(nmcil_state *state)
 {
@@ -46,13 +50,16 @@ void nmcil_rate_learnt(nmcil_state *state, const nmcil_learnt *learnt, int32_t l
     }
 }
 
-/* FNV-1a of all that follows the checksum itself, started from the network's id. */
-static uint32_t checksum(const void *table)
+/* The checksum is FNV-1a of all that follows it in the table, started from the network's id. */
+static uint32_t hashed(uint32_t hash, const uint8_t *bytes, uint32_t from, uint32_t to)
 {
-    const uint8_t *const bytes = (const uint8_t *)table;
-    uint32_t hash = nmcil_the_space.id, i;
-    for (i = sizeof(uint32_t); i < sizeof(nmcil_learnt); ++i) hash = (hash ^ bytes[i]) * 16777619u;
+    for (; from < to; ++from) hash = (hash ^ bytes[from]) * FNV_PRIME;
     return hash;
+}
+
+static void seal(nmcil_learnt *learnt)
+{
+    learnt->checksum = hashed(nmcil_the_space.id, (const uint8_t *)learnt, sizeof(uint32_t), sizeof *learnt);
 }
 
 static void copy(void *to, const void *from, uint32_t size)
@@ -87,16 +94,36 @@ nmcil_status nmcil_learn(nmcil_state *state, nmcil_learnt *learnt, const char *n
         ++learnt->classes[slot].samples;
     }
     if (slot == learnt->count) copy(learnt->classes[learnt->count++].name, name, length + 1);
-    learnt->checksum = checksum(learnt);
+    seal(learnt);
     return NMCIL_OK;
+}
+
+/* A table does not state its capacity, so each is tried. The room beyond our own is empty, and is not read. */
+static int is_whole(const uint8_t *saved, int32_t count)
+{
+    uint32_t expected, hash, empty_class = 1, i;
+    int32_t capacity = count;
+    copy(&expected, saved, sizeof expected);
+    hash = hashed(nmcil_the_space.id, saved, sizeof expected, TABLE_BYTES(count));
+    for (; hash != expected && capacity < NMCIL_MAX_LEARNT; ++capacity)
+        hash = hashed(hash, saved, TABLE_BYTES(capacity), TABLE_BYTES(capacity + 1));
+    for (i = 0; i < CLASS_BYTES; ++i) empty_class *= FNV_PRIME;
+    for (; hash != expected && capacity < LARGEST_CAPACITY; ++capacity) hash *= empty_class;
+    return hash == expected;
 }
 
 nmcil_status nmcil_restore(nmcil_learnt *learnt, const void *saved)
 {
-    uint32_t expected;
-    copy(&expected, saved, sizeof expected);
-    if (expected != checksum(saved)) return NMCIL_NOT_SAVED;
-    copy(learnt, saved, sizeof(nmcil_learnt));
+    const uint8_t *const bytes = (const uint8_t *)saved;
+    int32_t count;
+    uint32_t i;
+    copy(&count, bytes + sizeof(uint32_t), sizeof count);
+    if (count < 1 || (count > NMCIL_MAX_LEARNT && count > LARGEST_CAPACITY)) return NMCIL_NOT_SAVED;
+    /* If there really are more classes than fit, the last one that fits has a name. */
+    if (count > NMCIL_MAX_LEARNT) return bytes[TABLE_BYTES(NMCIL_MAX_LEARNT - 1)] ? NMCIL_FULL : NMCIL_NOT_SAVED;
+    if (!is_whole(bytes, count)) return NMCIL_NOT_SAVED;
+    for (i = 0; i < sizeof *learnt; ++i) ((uint8_t *)learnt)[i] = i < TABLE_BYTES(count) ? bytes[i] : 0;
+    seal(learnt);
     return NMCIL_OK;
 }
 

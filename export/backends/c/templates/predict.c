@@ -11,6 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 #include "nmcil.h"
 
 static nmcil_state state;
@@ -80,7 +85,8 @@ static void learn(const char *path)
     if (table.count == before) fail(path, "holds no sample.");
     fclose(file);
 #else
-    fail(path, "cannot be learnt: this network was exported without samples of its classes.");
+    fail(path, "cannot be learnt: this network was exported without samples of its classes, or has no"
+               " features to learn from.");
 #endif
 }
 
@@ -136,6 +142,9 @@ int main(int count, char **arguments)
 {
     nmcil_result result;
     int known = 0, i;
+#ifdef _WIN32 /* as text, the input would lose carriage returns and end at the first byte 26 */
+    _setmode(0, _O_BINARY);
+#endif
     for (i = 1; i < count; ++i) {
         const char *const option = arguments[i];
         if (!strcmp(option, "--known"))

@@ -1,0 +1,94 @@
+"""The network that a folder keeps beside its sources, from which nmcil can write those sources again.
+
+Anyone may have edited it, and its numbers end up in C that is run. So only a well-formed network is read.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, Field, StrictInt, TypeAdapter
+
+from export.backends.c.learning import FEATURE_TOTALS, POINT, Whitening, classifier_shares
+from export.backends.c.terms import whole_weights
+from export.metadata import Header
+from nmcil.graph import INPUT, OUTPUT, Conv, Graph, Neuron, Pool, Synapses
+from nmcil.graph.storing import put_together, take_apart
+
+LARGEST_SIDE = 2**16  # of a window, a stride or a padding
+
+
+class _Description(BaseModel):
+    nodes: list[dict[str, Any]]
+    exponents: dict[str, Annotated[StrictInt, Field(ge=-149, le=120)]]  # of the units of the weights
+    shift: Annotated[StrictInt, Field(ge=0, le=30)] = 0
+    margin_shift: Annotated[StrictInt, Field(ge=0, le=62)] = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    graph: Graph  # with rounded weights
+    whitening: Whitening | None
+
+    def to_bytes(self) -> bytes:
+        """As a safetensors file, with a byte for each weight."""
+        nodes, arrays = take_apart(self.graph)
+        exponents = {}
+        for key in [key for key in arrays if key.endswith(".weight")]:
+            arrays[key], exponents[key] = whole_weights(key, arrays[key])
+        description: dict[str, Any] = {"nodes": nodes, "exponents": exponents}
+        if whitening := self.whitening:
+            description |= {"shift": whitening.shift, "margin_shift": whitening.margin_shift}
+            arrays["whitening"] = whitening.weights.astype(np.int8)
+            arrays["prototypes"] = whitening.prototypes.astype(np.int16)
+        text = json.dumps(description, default=lambda number: number.item())
+        arrays["description"] = np.frombuffer(text.encode(), np.uint8)
+        return safetensors.numpy.save({key: np.ascontiguousarray(array) for key, array in arrays.items()})
+
+    @classmethod
+    def from_bytes(cls, content: bytes, header: Header) -> Self:
+        """Raises an error for anything but a network that fits the header."""
+        arrays = safetensors.numpy.load(content)
+        description = _Description.model_validate_json(arrays["description"].tobytes())
+        layers = {key: array for key, array in arrays.items() if key.endswith(".bias")}
+        for key, exponent in description.exponents.items():
+            _require(key.endswith(".weight") and arrays[key].dtype == np.int8)
+            layers[key] = np.ldexp(arrays[key].astype(np.float32), exponent)
+        graph = put_together(description.nodes, layers)
+        _check_graph(graph, header)
+        if "whitening" not in arrays:
+            return cls(graph, None)
+        weights, prototypes = arrays["whitening"], arrays["prototypes"]
+        features = sum(graph.size(source) for source, _ in classifier_shares(graph))
+        _require(weights.dtype == np.int8 and weights.size > 0 and weights.shape[1:] == (features,))
+        _require(prototypes.dtype == np.int16 and prototypes.shape == (graph.size(OUTPUT), len(weights)))
+        _require(not {FEATURE_TOTALS, POINT} & graph.nodes.keys())
+        shifts = description.shift, description.margin_shift
+        return cls(graph, Whitening(weights.astype(np.float32), shifts[0], prototypes, shifts[1]))
+
+
+def _check_graph(graph: Graph, header: Header) -> None:
+    _require((graph.shapes[INPUT], graph.size(OUTPUT)) == header.ends and list(graph.nodes)[-1] == OUTPUT)
+    _require(all(type(side) is int and side > 0 for shape in graph.shapes.values() for side in shape))
+    for name, node, _ in graph.inner():
+        _require(isinstance(name, str))
+        if isinstance(node, Neuron | Pool):
+            TypeAdapter(type(node)).validate_json(json.dumps(vars(node)), strict=True)
+        if isinstance(node, Synapses):
+            _require(node.weight.ndim == (4 if isinstance(node, Conv) else 2) and node.weight.size > 0)
+            _require(
+                node.bias is None
+                or (node.bias.shape == node.weight.shape[:1] and np.isfinite(node.bias).all())
+            )
+        for field, least in {"kernel": 1, "stride": 1, "dilation": 1, "padding": 0}.items():
+            pair = getattr(node, field, None) or (least, least)
+            _require(
+                len(pair) == 2 and all(type(each) is int and least <= each <= LARGEST_SIDE for each in pair)
+            )
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError("the stored network is not well formed")
