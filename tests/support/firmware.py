@@ -7,10 +7,12 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from export.backends.c.compiler import compile_graph
+from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import render
+from export.metadata import Metadata
 from nmcil.data import InputFormat
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from nmcil.graph import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Sum
 
 needs_compiler = pytest.mark.skipif(bool(Host.missing()), reason="no C compiler")
 needs_board = pytest.mark.skipif(bool(Board.missing()), reason="no Arm compiler or QEMU")
@@ -118,6 +120,46 @@ def random_case(seed, count=6):
         raw = rng.integers(0, 256, (count, *shape)) * (rng.random((count, *shape)) < 0.5)
     raw[0], raw[1], raw[2] = 0, 255, 255 * (raw[2] > 0)
     return random_graph(rng, shape), form, steps, raw.astype(np.uint8)
+
+
+def every_kernel(channels):
+    """The largest weights, on each kind of input. Their 28 output channels take each width of block."""
+    weight = np.float32(
+        np.resize([127, -128, 127, 127, -128], 28)[:, None, None, None] * np.ones((channels, 3, 3))
+    )
+    graph, shares = Graph((channels, 3, 3)), []
+    for name, source in [("counts", INPUT), ("spikes", graph.add("binary", Neuron(), INPUT))]:
+        shares.append(graph.add(name, Conv(weight), source))
+    for name, gain in [("values", 100), ("large", 200)]:
+        amplified = graph.add(
+            f"{name}_gain", Conv(np.eye(1, channels, dtype=np.float32)[..., None, None] * gain / 2), INPUT
+        )
+        shares.append(
+            graph.add(name, Conv(weight[:, :1] * 2), graph.add(f"{name}_twice", Sum(), amplified, amplified))
+        )
+    return graph.finish(graph.add("sum", Sum(), *shares)), events((channels, 3, 3), 1)
+
+
+def small_network(form, seed=0, classes=3):
+    rng, graph = np.random.default_rng(seed), Graph(form.shape)
+    hidden = graph.add("hidden", synapses(rng, Dense, (24, graph.size(INPUT))), INPUT)
+    spikes = graph.add("spikes", Neuron(max_spikes=3), hidden)
+    return graph.finish(graph.add("classifier", synapses(rng, Dense, (classes, 24)), spikes))
+
+
+def exported(folder, graph, form, **options):
+    """As `nmcil export` writes it, with symbols of its own."""
+    names = [str(number) for number in range(graph.size(OUTPUT))]
+    header = Metadata(
+        task=1, time_steps=form.frames or 1, class_names=names, input=form, neurons=0, bits=8, network_id=""
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    CFolder.write(graph, header, folder, **options)
+    return folder
+
+
+def c_array(values):
+    return f"{{{', '.join(map(str, np.ravel(values).tolist()))}}}"
 
 
 def written(folder, graph, form, steps, program=None, names=None, **more):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.firmware import (
     SANITIZED,
     events,
+    every_kernel,
     logits_of,
     needs_board,
     needs_compiler,
@@ -28,7 +29,7 @@ from export.passes.rounding import is_exact
 from nmcil.data import InputFormat
 from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from nmcil.graph import INPUT, Dense, Graph, Neuron, Pool
 
 SEEDS = st.integers(0, 2**16)
 
@@ -74,19 +75,8 @@ def test_random_graphs_on_the_cortex_m4(tmp_path_factory, seed):
 @needs_compiler
 @pytest.mark.parametrize("cpu", ["host", "cortex-m3", "cortex-m7"])
 def test_the_largest_weights_and_inputs_in_every_block(tmp_path, cpu):
-    """28 channels take each width of block, and each window has more events than 16 bits can sum."""
-    weight = np.float32(np.resize([127, -128, 127, 127, -128], 28)[:, None, None, None] * np.ones((40, 3, 3)))
-    graph, shares = Graph((40, 3, 3)), []
-    for name, source in [("counts", INPUT), ("spikes", graph.add("binary", Neuron(), INPUT))]:
-        shares.append(graph.add(name, Conv(weight), source))
-    for name, gain in [("values", 100), ("large", 200)]:
-        amplified = graph.add(
-            f"{name}_gain", Conv(np.eye(1, 40, dtype=np.float32)[..., None, None] * gain / 2), INPUT
-        )
-        shares.append(
-            graph.add(name, Conv(weight[:, :1] * 2), graph.add(f"{name}_twice", Sum(), amplified, amplified))
-        )
-    graph, form = graph.finish(graph.add("sum", Sum(), *shares)), events((40, 3, 3), 1)
+    """Each window has more events than 16 bits can sum."""
+    graph, form = every_kernel(40)
     program = written(tmp_path, graph, form, 1)
     assert {term.kernel for term in program.layers[-1].terms} == {
         f"weigh_{kind}" for kind in ("spikes", "counts", "values", "large")

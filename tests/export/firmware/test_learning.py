@@ -1,6 +1,8 @@
 """Learning on the device: a network that knows eight of the 8x8 digits is shown the other two."""
 
 import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from support.firmware import SANITIZED, logits_of, needs_board, needs_compiler, 
 
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
+from export.backends.c.source import TEMPLATES
 from export.metadata import Metadata
 from nmcil.data import InputFormat
 from nmcil.errors import InputError
@@ -127,3 +130,65 @@ def test_a_refusal_loses_nothing_and_a_saved_table_comes_back(folder, run_c):
             return 0;
         }}"""
     run_c(folder, program)
+
+
+KEEPER = """
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <string.h>
+    #include "nmcil.h"
+    static nmcil_state state;
+    static nmcil_learnt learnt, again;
+    static nmcil_input sample[NMCIL_SAMPLE_SIZE];
+    int main(int count, char **arguments) {
+        nmcil_result result;
+        int i, status = 0;
+        if (count > 1) { /* learns three classes, and saves them */
+            for (i = 0; i < 3; ++i)
+                memset(sample, 5 * i, sizeof sample), nmcil_learn(&state, &learnt, &"abc"[i], sample, 1);
+            fwrite(&learnt, sizeof learnt, 1, fopen(arguments[1], "wb"));
+        } else { /* from no more bytes than were saved, and than it has room for */
+            static char saved[1 << 16];
+            size_t size = fread(saved, 1, sizeof learnt, stdin);
+            void *exact = memcpy(malloc(size), saved, size);
+            status = nmcil_restore(&learnt, exact);
+            free(exact);
+        }
+        if (status) return puts(status == NMCIL_FULL ? "full" : "not saved") < 0;
+        if (nmcil_restore(&again, &learnt)) return 1;
+        memset(sample, 7, sizeof sample);
+        nmcil_predict(&state, &again, sample, &result);
+        for (i = 0; i < result.classes; ++i) printf("%d ", (int)result.totals[i]);
+        return 0;
+    }"""
+
+
+def keeper(folder, capacity):
+    """A program that saves a table if it is given a file, and otherwise restores one from its input."""
+    program = Path(f"keeper-{folder.name}-{capacity}").resolve()
+    Path("keeper.c").write_text(KEEPER)
+    sources = [file for file in folder.glob("*.c") if file.name != "predict.c"]
+    flags = "-fsanitize=address", f"-DNMCIL_MAX_LEARNT={capacity}", f"-I{folder}"
+    subprocess.run(["cc", *flags, "keeper.c", *sources, "-o", program], check=True)
+
+    def run(*arguments, given=b""):
+        return subprocess.run([program, *arguments], input=given, capture_output=True, check=True).stdout
+
+    return run
+
+
+def test_a_saved_table_survives_another_capacity(folder):
+    tiny, small, large = (keeper(folder, capacity) for capacity in (2, 3, 40))
+    totals = small("small")
+    assert len(totals.split()) == 8 + 3 and large("large") == totals
+    for saved in (Path("small").read_bytes(), Path("large").read_bytes()):
+        assert small(given=saved) == large(given=saved) == totals
+        assert tiny(given=saved) == b"full\n"
+    assert small(given=saved[:50] + b"\1" + saved[51:]) == b"not saved\n"
+
+
+def test_a_table_that_an_earlier_release_saved_comes_back(tmp_path):
+    old = Path(__file__).parents[2] / "fixtures/exports-2/c"
+    totals = keeper(old, 8)("saved")
+    shutil.copy(TEMPLATES / "learning.c", shutil.copytree(old, new := tmp_path / "new"))
+    assert len(totals.split()) == 4 + 3 and keeper(new, 12)(given=Path("saved").read_bytes()) == totals
