@@ -197,7 +197,8 @@ def _labelled_for_stranger(data: Any, model: Model, bin_width: str | None) -> Sa
             raise InputError(
                 f"{_name(data)} holds {form.noun} of shape {list(form.shape)}, and {model.path} does not say how "
                 "to prepare those. Save its input in each step as x [samples, steps, "
-                f"{', '.join(map(str, model.input_shape))}], with the labels as y, in an .npz file."
+                f"{', '.join(map(str, model.input_shape))}], with the labels as y, in an .npz file. "
+                "Without labels, give that array with --input."
             )
     check_values(_name(data), test.x)
     raw = test.x.reshape(*test.x.shape[:2], *model.input_shape)

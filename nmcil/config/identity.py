@@ -11,8 +11,6 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import numpy as np
-
 _MARK = re.compile(r"#[0-9a-f]{8}\b")
 _PLAIN = type(None), bool, int, float, complex, str, bytes, range, PurePath
 # Python keeps these in a class for itself. They change with its place in the file, or with its use.
@@ -46,6 +44,8 @@ def unmarked(name: str) -> str:
 
 
 def _parts(value: Any, module: str) -> Iterator[Any]:
+    import numpy as np  # here, since it would slow --help
+
     if isinstance(value, ModuleType):
         yield value.__name__
     elif isinstance(value, type | FunctionType):
