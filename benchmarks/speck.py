@@ -1,6 +1,7 @@
-"""The preset `speck` on the 7,000 recordings of N-MNIST in nmnist_frames.npz, exported and checked after each task.
+"""The figures of docs/speck.md: the preset `speck` on N-MNIST under NMCIL_DATA, with no reset between recordings.
 
-With --validation, 1,000 of the training recordings stand in for the test recordings.
+`frames` learns the 7,000 recordings of nmnist_frames.npz in five tasks, and `raw` the 1,100 files of NMNIST/
+in two. With --validation, the last 1,000 of the 5,000 training recordings stand in for the test recordings.
 """
 
 import argparse
@@ -13,37 +14,98 @@ from measure import print_table
 
 import export
 import nmcil
+from export.backends import SpeckFolder
+from export.backends.stream import mixed_order
+from hw_sim.devices.speck import simulate_events
 from nmcil.config.resolve import parse_assignments
+from nmcil.data.recordings import read_recording
+
+DATA = Path(os.environ["NMCIL_DATA"])
+SHORT_STREAM = 200
 
 
-def recordings(validation):
-    arrays = dict(np.load(Path(os.environ["NMCIL_DATA"], "nmnist_frames.npz")))
-    if validation:
-        rows = np.random.default_rng(0).permutation(len(arrays["y_train"]))
-        for kind in "xy":
-            whole = arrays[f"{kind}_train"]
-            arrays |= {f"{kind}_train": whole[rows[1000:]], f"{kind}_test": whole[rows[:1000]]}
-    return arrays
+def arrays(trained=5000):
+    stored = dict(np.load(DATA / "nmnist_frames.npz"))
+    for kind in "xy" * options.validation:
+        whole = stored[f"{kind}_train"]
+        stored |= {f"{kind}_train": whole[: min(trained, 4000)], f"{kind}_test": whole[4000:]}
+    return stored
 
 
-def row(run, task):
-    (file,) = export.export_run(run, "speck", task=task)["files"]
-    sinabs = export.verify(file["path"], run, samples=100)["consumers"]["sinabs"]
-    estimate = export.profile(run, task=task, targets=["speck"], samples=100)["targets"]["speck"]
-    accuracies = (f"{file[key]:.1f}" for key in ("accuracy_before", "accuracy_after"))
-    operations = f"{estimate['per_event']['synaptic_ops'] / 1e6:.2f}"
-    return [task, *accuracies, operations, estimate["cores"], sinabs["status"], sinabs["identical"]]
+def train(data, out, **settings):
+    settings |= parse_assignments(options.set)
+    return nmcil.train("speck", data=data, out=out, resume=True, quiet=True, **settings)
+
+
+def on_speck(run, **choice):
+    return export.profile(run, targets=["speck"], **choice)["targets"]["speck"]
+
+
+def percents(*values):
+    return [f"{value:.1f}" for value in values]
+
+
+def frames(folder):
+    run, rows = train(arrays(), folder / "frames"), []
+    for task in range(run.tasks if options.validation else 1, run.tasks + 1):
+        (file,) = export.export_run(run, "speck", task=task, overwrite=True)["files"]
+        sinabs = export.verify(file["path"], run, samples=100)["consumers"]["sinabs"]
+        estimate = on_speck(run, task=task)
+        chip = estimate["per_event"]
+        accuracies = percents(file["accuracy_before"], chip["accuracy"], *chip["halves"])
+        costs = f"{chip['synaptic_ops'] / 1e6:.2f}", estimate["cores"]
+        rows.append([task, *accuracies, *costs, sinabs["status"], sinabs["identical"]])
+    headings = [
+        "As trained",
+        "On Speck",
+        "First half",
+        "Second half",
+        "Million operations",
+        "Cores",
+        "Sinabs",
+    ]
+    print_table(["Task", *headings, "Identical"], rows)
+    chip = on_speck(run, samples=SHORT_STREAM)["per_event"]
+    print_table(
+        [f"{SHORT_STREAM} recordings", "First half", "Second half"],
+        [percents(chip["accuracy"], *chip["halves"])],
+    )
+
+
+def raw(folder):
+    """The files are the first 1,000 training recordings, so the 2,000 test recordings of the frames are new too."""
+    run = train(arrays(1000) if options.validation else DATA / "NMNIST", folder / "raw", tasks=2)
+    chip = on_speck(run)["per_event"]
+    figures = {"As trained": run.metrics["last_accuracy"], "On Speck": chip["accuracy"]}
+    if not options.validation:
+        (file,) = export.export_run(run, "speck", overwrite=True)["files"]
+        figures |= {
+            "Events in their recorded order": as_recorded(SpeckFolder(Path(file["path"]))),
+            "2,000 recordings": export.evaluate(run, DATA / "nmnist_frames.npz")["on_chip"]["accuracy"],
+            "Million operations a second": chip["operations_per_second"] / 1e6,
+        }
+    print_table(list(figures), [percents(*figures.values())])
+
+
+def as_recorded(folder):
+    """The commands have only frames, and shuffle the events within each."""
+    files = np.array(sorted(DATA.glob("NMNIST/Test/*/*.bin")))
+    files = files[mixed_order(len(files))]
+    recordings = (np.column_stack([each.on, each.y, each.x]) for each in map(read_recording, files))
+    classes = np.array(folder.metadata.class_names)[
+        simulate_events(folder.graph, recordings).outputs.argmax(1)
+    ]
+    return 100 * np.mean(classes == [file.parent.name for file in files])
 
 
 if __name__ == "__main__":
+    tables = {table.__name__: table for table in (frames, raw)}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help="frames or raw; by default both")
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--out", help="a folder to keep the run in")
+    parser.add_argument("--out", help="a folder to keep the runs in")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        data, settings = recordings(options.validation), parse_assignments(options.set)
-        run = nmcil.train("speck", data=data, out=options.out or scratch, resume=True, quiet=True, **settings)
-        rows = [row(run, task) for task in range(run.tasks if options.validation else 1, run.tasks + 1)]
-    headings = ["Stepped", "Event by event", "Million operations", "Cores", "Sinabs", "Identical"]
-    print_table(["Task", *headings], rows)
+        for name in options.tables or tables:
+            tables[name](Path(options.out or scratch))

@@ -3,19 +3,22 @@
 import json
 import zipfile
 import zlib
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from tempfile import TemporaryDirectory
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from export.backends.backend import Backend
 from export.backends.chain import BITS
+from export.backends.stream import Stream
 from export.metadata import KEY, Header, digest, parse_header
 from export.trace import Batch
 from nmcil.errors import InputError
-from nmcil.text import counted
+from nmcil.graph import Graph
 
 MAX_BYTES = 1 << 24  # of a file, unpacked: several times what either chip holds
 Arrays = Mapping[str, np.ndarray]
@@ -25,6 +28,8 @@ class Bundle(Backend):
     """A folder with CHIP.npz, CHIP.json and its `scripts`, which nmcil checks and never runs."""
 
     chip: ClassVar[str]
+    manner: ClassVar[str]  # in which it is simulated
+    key: ClassVar[str]  # of its figures in a profile
     scripts: ClassVar[tuple[Path, ...]] = ()
     bits = BITS
     own_arithmetic = True
@@ -41,7 +46,8 @@ class Bundle(Backend):
             self.description = json.loads(description.read_bytes())
             header = parse_header(json.dumps(self.description.pop(KEY)), path)
             with np.load(arrays) as stored:
-                self.arrays = dict(stored)
+                # Under NumPy 2.0 and 2.1, an earlier release stored this keyword as an array.
+                self.arrays = {name: stored[name] for name in stored if name != "allow_pickle"}
             assert header is not None
             self.header, self.dt, self.neurons = header, header.dt, header.neurons
             self.input_shape, self.outputs = header.ends
@@ -52,6 +58,26 @@ class Bundle(Backend):
         """Reads what is the chip's own. A ValueError means that the folder is damaged."""
 
     @classmethod
+    def tune(cls, graph: Graph, header: Header, examples: Batch) -> dict[str, Any]:
+        """Further arguments for `write`, chosen on labelled samples in a mixed order."""
+        return {}
+
+    @classmethod
+    def holding(cls, graph: Graph, header: Header, **tuning: Any) -> Self:
+        """The folder that `write` would give, in memory, so that what is measured is what is written."""
+        with TemporaryDirectory() as scratch:
+            cls.write(graph, header, path := Path(scratch, cls.chip), **tuning)
+            return cls(path)
+
+    @property
+    def known_threshold(self) -> float | None:
+        return self.metadata.known_threshold if self.metadata else None
+
+    @abstractmethod
+    def stream(self, samples: Batch, seconds: np.ndarray | None = None) -> Stream:
+        """Runs all samples in `mixed_order` with no reset. `seconds` are their lengths, NaN where unknown."""
+
+    @classmethod
     def wrote(cls, path: Path) -> bool:
         return (path / f"{cls.chip}.json").is_file()
 
@@ -60,7 +86,7 @@ class Bundle(Backend):
         path.mkdir(parents=True)
         for script in cls.scripts:
             (path / script.name).write_bytes(script.read_bytes())
-        np.savez(path / f"{cls.chip}.npz", allow_pickle=False, **arrays)
+        np.savez(path / f"{cls.chip}.npz", **arrays)  # type: ignore[arg-type]
         sealed = header.sealed(cls._digests(path, description, arrays)).model_dump(mode="json")
         (path / f"{cls.chip}.json").write_text(json.dumps(description | {KEY: sealed}, indent=1) + "\n")
 
@@ -96,23 +122,3 @@ def event_counts(batch: Batch) -> np.ndarray:
             "A chip takes whole counts of events, and these samples hold fractions. Give counts."
         )
     return values.astype(np.int32)
-
-
-def device_figures(samples: Batch, scores: np.ndarray, spikes: int, synaptic_ops: int) -> dict[str, Any]:
-    """For `profile`: the accuracy of scores [samples, classes] in percent, and the means of two totals."""
-    right = None if samples.labels is None else 100 * float((scores.argmax(1) == samples.labels).mean())
-    count = len(scores)
-    return {
-        "samples": count,
-        "accuracy": right,
-        "spikes": spikes / count,
-        "synaptic_ops": synaptic_ops / count,
-    }
-
-
-def in_words(figures: dict[str, Any]) -> str:
-    accuracy = "" if figures["accuracy"] is None else f"accuracy {figures['accuracy']:.2f}%, with "
-    return (
-        f"on {counted(figures['samples'], 'sample')}: {accuracy}{figures['spikes']:,.0f} spikes and "
-        f"{figures['synaptic_ops']:,.0f} synaptic operations a sample."
-    )

@@ -3,8 +3,13 @@
 from collections import Counter
 from typing import Any, TypedDict
 
-from export.models import Source, metadata_of, open_model
+from export.backends import BACKENDS
+from export.backends.bundle import Bundle
+from export.backends.stream import ChipFigures
+from export.models import Model, Source, metadata_of, open_model
+from export.pricing import on_chip, tuning
 from export.samples import choose_samples, logits_of, run_of
+from export.trained import Trained
 from export.wording import interval
 
 CONFUSIONS = 10
@@ -42,18 +47,23 @@ class EvalResult(TypedDict):
     class_names: list[str]
     confusion_matrix: list[list[int]]  # [actual][predicted]
     mistakes: list[Mistake]
+    chip: str | None  # of a folder for a chip, or of a run that was trained for one
+    on_chip: ChipFigures | None  # simulated on that chip, with no reset between the samples
 
 
 def evaluate(source: Source = None, data: Any = None, *, task: int | None = None) -> EvalResult:
     """Accuracy in percent, in all and by class, the confusion matrix, and the samples that were wrong.
 
     Without `data`, the run's test samples are used. Samples of classes that the network lacks are `skipped`,
-    and those that the run was trained on are left out too.
+    and those that the run was trained on are left out too. A folder for a chip takes them back to back.
     """
     model = open_model(source, task)
     metadata = metadata_of(model)
     chosen = choose_samples(model, run_of(model), data)
-    logits, labels, names = logits_of(model, chosen), chosen.labels, metadata.class_names
+    folder = _for_chip(model)
+    stream = on_chip(folder, chosen, timed=False) if folder else None
+    logits = stream.logits if stream and folder is model else logits_of(model, chosen)
+    labels, names = chosen.labels, metadata.class_names
     assert labels is not None
     pairs = Counter(zip(labels.tolist(), logits.argmax(1).tolist(), strict=True))
     confusions: list[Confusion] = [
@@ -84,4 +94,16 @@ def evaluate(source: Source = None, data: Any = None, *, task: int | None = None
             for index, (actual, predicted) in enumerate(zip(labels, logits.argmax(1), strict=True))
             if actual != predicted
         ],
+        "chip": folder.chip if folder else None,
+        "on_chip": stream.figures if stream else None,
     }
+
+
+def _for_chip(model: Model) -> Bundle | None:
+    """The folder itself, or the one that a run would give for its chip."""
+    if not isinstance(model, Trained):
+        return model if isinstance(model, Bundle) else None
+    backend = BACKENDS.get(model.run.settings.chip or "")
+    if backend and issubclass(backend, Bundle) and not backend.obstacles(model.graph, model.header):
+        return backend.holding(model.graph, model.header, **tuning(backend, model))
+    return None

@@ -4,12 +4,13 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from export.backends.bundle import Bundle
 from export.models import Model, Source, metadata_of, open_model
-from export.samples import logits_of, sample_set
+from export.samples import logits_of, run_of, sample_set
 from export.trained import Trained
 from nmcil.data import read_inputs
 from nmcil.metrics import known_threshold
-from nmcil.store.run import join
+from nmcil.store.run import Run, join
 
 Prediction = TypedDict(
     "Prediction",
@@ -32,10 +33,12 @@ def predict(source: Source, inputs: Any, *, task: int | None = None) -> PredictR
     model = open_model(source, task)
     metadata = metadata_of(model)
     names, raw = read_inputs(inputs, metadata.input)
-    logits, threshold = _logits(model, raw), metadata.known_threshold
-    if threshold is None and isinstance(model, Trained):  # format 1 stored none
-        held_out = join(model.run._samples("validation", metadata.task)).x
-        threshold = known_threshold(_logits(model, held_out).max(1).tolist()) if len(held_out) else None
+    logits, threshold = (
+        _logits(model, raw),
+        (model if isinstance(model, Bundle) else metadata).known_threshold,
+    )
+    if threshold is None and isinstance(model, Trained | Bundle) and (run := run_of(model)):
+        threshold = own_threshold(model, run)  # an earlier release stored none, or none that suits the chip
     predictions: list[Prediction] = [
         {
             "input": name,
@@ -47,6 +50,12 @@ def predict(source: Source, inputs: Any, *, task: int | None = None) -> PredictR
         for name, row in zip(names, logits, strict=True)
     ]
     return {"source": str(model.path), "task": metadata.task, "predictions": predictions}
+
+
+def own_threshold(model: Model, run: Run) -> float | None:
+    """The threshold for `known`, from this model's own logits on the run's validation samples."""
+    held_out = join(run._samples("validation", metadata_of(model).task)).x
+    return known_threshold(_logits(model, held_out).max(1).tolist()) if len(held_out) else None
 
 
 def _logits(model: Model, raw: np.ndarray) -> np.ndarray:

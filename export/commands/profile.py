@@ -1,5 +1,6 @@
 """`profile` and `targets`: what a network does for one sample, and what that would cost on a chip."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -10,7 +11,7 @@ from export.backends import NirFile
 from export.budget import target_source
 from export.converted import Converted
 from export.models import Model, Source, is_run, open_model
-from export.pricing import CHIP_TARGETS, Targets, ask_backends, load_targets, price
+from export.pricing import CHIP_TARGETS, Targets, ask_backends, backend_for, load_targets, price
 from export.samples import SampleSet, as_events, choose_samples, looks_like_spikes, run_of
 from export.trained import Trained, chosen_tasks, open_run
 from nmcil.errors import InputError
@@ -93,13 +94,15 @@ def targets() -> dict[str, dict[str, Any]]:
 
 def profile_model(model: Model, samples: SampleSet, targets: Targets) -> ProfileResult:
     if isinstance(model, Trained):
-        measured = price(model.graph, model.header, samples, targets, "Profiling")
+        measured = price(model.graph, model.header, samples, targets, "Profiling", trained=model)
     elif isinstance(model, NirFile):
         batches = (batch.values for batch in samples.batches("Profiling"))
         measured = hw_sim.profile(model.graph, batches, dt=model.dt, steps=samples.steps, targets=targets)
         if any(chip.firmware for chip in load_targets(targets)):
             converted = Converted(model)
             ask_backends(measured, converted.graph, model.header or converted.header, samples)
+        else:
+            _ask_chips(measured, model, samples)
     else:
         raise InputError(f"{model.path} is not a NIR file. Profile its run, or a NIR export of it.")
     result: Any = {
@@ -111,6 +114,19 @@ def profile_model(model: Model, samples: SampleSet, targets: Targets) -> Profile
         "accuracy": samples.accuracy(measured.mean_outputs),
     }
     return result | measured.to_json()
+
+
+def _ask_chips(profile: hw_sim.Profile, file: NirFile, samples: SampleSet) -> None:
+    """Where `export` could convert the file for a chip, that chip is simulated too."""
+    for name, estimate in profile.targets.items():
+        if estimate["runs"] and (backend := backend_for(name)):
+            try:
+                converted = Converted(file, backend.bits)
+            except InputError:  # the chip may run more than we convert, such as loops
+                return
+            header = file.header or converted.header
+            if not backend.obstacles(converted.graph, header):
+                ask_backends(replace(profile, targets={name: estimate}), converted.graph, header, samples)
 
 
 def profile_run(run: Run, task: int, targets: Targets, samples: int) -> ProfileResult:

@@ -21,7 +21,10 @@ def show_profile(result: Result, verbose: bool = False) -> None:
         _show_growth(result["source"], result["tasks"])
         result = result["tasks"][-1]
     say(result["source"] + f", task {result['task']}" * bool(result["task"]), "bold")
-    accuracy = "" if result["accuracy"] is None else f" Accuracy {result['accuracy']:.2f}%."
+    label = (
+        "Accuracy as trained" if any("note" in each for each in result["targets"].values()) else "Accuracy"
+    )
+    accuracy = "" if result["accuracy"] is None else f" {label} {result['accuracy']:.2f}%."
     say(
         f"Means over {result['samples']:,} {result['data']}, of {counted(result['steps'], 'step')}.{accuracy}"
     )

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from hw_sim.errors import InputError
 
 _BUILT_IN = Path(__file__).parent.parent / "targets"
+SHORT_NAMES = {"xylo": "xylo-audio3"}  # the chip of the preset and the format of that name
 _MAX_FILE_BYTES = 2**20
 _PLACING = "[cores], [layer_cores] and [recurrent_core]"
 _PRICING = "[operations], [mesh] and [processor]"
@@ -60,6 +61,7 @@ class LayerCores(_Table):
     pools: Annotated[list[Count], Field(min_length=1)]
     destinations: Count
     square_windows: Flag = False
+    operations_per_second: Count | None = None  # of one core
 
 
 class RecurrentCore(_Table):
@@ -219,17 +221,17 @@ class Target(_Table):
 
 def list_targets() -> list[Target]:
     """The built-in targets, by name."""
-    return [_read(path) for path in sorted(_BUILT_IN.glob("*.toml"), key=lambda path: path.stem)]
+    return [load_target(name) for name in _built_in_names()]
 
 
 def load_target(name_or_path: str | Path) -> Target:
     """A built-in target by its name, or your own from a TOML file."""
-    names = sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
-    if isinstance(name_or_path, str) and name_or_path.lower() in names:
-        return _read(_BUILT_IN / f"{name_or_path.lower()}.toml")
+    names = _built_in_names()
+    if isinstance(name_or_path, str) and (name := name_or_path.lower()) in names:
+        return _read(_BUILT_IN / f"{SHORT_NAMES.get(name, name)}.toml", name)
     path = Path(name_or_path)
     if path.is_file():
-        return _read(path)
+        return _read(path, path.stem)
     if path.suffix.lower() == ".toml" or len(path.parts) > 1:
         raise InputError(f"There is no target file {path}. Correct the path.")
     nearest = get_close_matches(path.name.lower(), names, n=1)
@@ -237,7 +239,11 @@ def load_target(name_or_path: str | Path) -> Target:
     raise InputError(f"Unknown target {str(name_or_path)!r}. {hint}")
 
 
-def _read(path: Path) -> Target:
+def _built_in_names() -> list[str]:
+    return sorted([*SHORT_NAMES, *(path.stem for path in _BUILT_IN.glob("*.toml"))])
+
+
+def _read(path: Path, name: str) -> Target:
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise InputError(f"{path} is too large for a target file: the limit is 1 MiB.")
     try:
@@ -245,7 +251,7 @@ def _read(path: Path) -> Target:
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
     try:
-        return Target.model_validate({"name": path.stem} | settings)
+        return Target.model_validate({"name": name} | settings)
     except ValidationError as error:
         plain = {"missing": "is missing", "extra_forbidden": "is not a known key"}
         faults = [

@@ -24,6 +24,7 @@ class EventSimulation:
     outputs: np.ndarray  # int64 [samples, outputs]: the spikes that reached each
     spikes: dict[str, int]  # by neuron node, summed over the samples
     synaptic_ops: dict[str, int]  # by node of weights, likewise
+    loads: dict[str, np.ndarray]  # by neuron node, int64 [samples]: the weights that its core read, zeros too
 
 
 def spread_frames(frames: np.ndarray, seed: int = 0) -> np.ndarray:
@@ -37,8 +38,12 @@ def spread_frames(frames: np.ndarray, seed: int = 0) -> np.ndarray:
     return np.column_stack(np.unravel_index(slot[order], frames.shape[1:]))
 
 
-def simulate_events(graph: nir.NIRGraph, recordings: Iterable[np.ndarray]) -> EventSimulation:
-    """Run each recording from rest: integers [events, 3] of channel, row and column, in order of time.
+def simulate_events(
+    graph: nir.NIRGraph, recordings: Iterable[np.ndarray], *, reset: bool = False
+) -> EventSimulation:
+    """Run recordings back to back: integers [events, 3] of channel, row and column, in order of time.
+
+    As on the chip, each finds the membranes as the last one left them. With `reset`, each starts from rest.
 
     An event's spikes cross the whole network before the next event enters. Where branches merge, the spikes
     that one input event caused arrive branch by branch.
@@ -58,18 +63,23 @@ def simulate_events(graph: nir.NIRGraph, recordings: Iterable[np.ndarray]) -> Ev
     slot_of = _slots(grid).reshape(network.input.shape)
     spikes: Counter[str] = Counter()
     operations: Counter[str] = Counter()
+    voltages = {node: core.at_rest() for node, core in cores.items()}
+    loads: dict[Node, list[int]] = {node: [] for node in cores}
     for recording in recordings:
         slots = slot_of[tuple(_checked(recording, network.input.shape).T)]
         sent = {network.input: Events(slots, np.arange(len(slots), dtype=np.int32))}
         for node, core in cores.items():
-            sent[node], by_branch = core.run(_gather(routes[node], sent))
+            arriving = _gather(routes[node], sent)
+            sent[node], by_branch = core.run(arriving, core.at_rest() if reset else voltages[node])
+            loads[node].append(core.reach[arriving.slots].sum())
             spikes[node.name] += len(sent[node].slots)
             operations.update(by_branch)
         last = network.output.input_grid
         outputs.append(last.unpack(np.bincount(_gather(leaving, sent).slots, minlength=last.slots)))
     if not outputs:
         raise InputError("There are no recordings to simulate. Give at least one.")
-    return EventSimulation(np.stack(outputs), dict(spikes), dict(operations))
+    by_name = {node.name: np.array(load) for node, load in loads.items()}
+    return EventSimulation(np.stack(outputs), dict(spikes), dict(operations), by_name)
 
 
 def _checked(recording: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -40,11 +40,16 @@ class Core:
             tables.append(np.column_stack(own) + start)
             start += each.weights.size, len(each.runs), len(each.runs)
         self.table = np.concatenate(tables)
+        covered = np.cumsum([0, *self.runs[:, 2]]) // node.grid.pitch * node.grid.channels
+        self.reach = covered[self.table[:, END_RUN]] - covered[self.table[:, FIRST_RUN]]  # neurons, by slot
 
-    def run(self, arriving: Events) -> tuple[Events, dict[str, int]]:
-        """Its spikes from rest, and the synaptic operations of each branch."""
+    def at_rest(self) -> np.ndarray:
         voltages = aligned((self.node.grid.slots,))
         voltages.fill(0)
+        return voltages
+
+    def run(self, arriving: Events, voltages: np.ndarray) -> tuple[Events, dict[str, int]]:
+        """Its spikes, and the synaptic operations of each branch. It changes `voltages` in place."""
         parts, done, total = [np.empty((2, 0), np.int32)], 0, 0
         while done < len(arriving.slots):
             spikes = np.empty((2, _SPIKES_AT_ONCE + len(voltages)), np.int32)

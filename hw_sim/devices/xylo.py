@@ -46,8 +46,10 @@ class _Layer(NamedTuple):
     most: int
 
 
-def simulate_xylo(specification: Mapping[str, Any], inputs: np.ndarray) -> XyloSimulation:
-    """Run counts [samples, steps, inputs] from rest. Counts above 15 are cut, as on the chip.
+def simulate_xylo(
+    specification: Mapping[str, Any], inputs: np.ndarray, *, reset: bool = False
+) -> XyloSimulation:
+    """Run counts [samples, steps, inputs] back to back, or with `reset` each from rest. Counts are cut at 15.
 
     `specification` holds the arguments of Rockpool's `XyloSim.from_specification`, as an opened .npz does.
     Inputs reach the first hidden neurons, and the last ones reach the outputs.
@@ -73,7 +75,7 @@ def simulate_xylo(specification: Mapping[str, Any], inputs: np.ndarray) -> XyloS
         np.zeros(len(inputs), np.int64),
     )
     counts = np.ascontiguousarray(np.minimum(inputs, MOST_INPUT_SPIKES), np.uint8)
-    _play(counts, tuple(hidden), tuple(output), *vars(run).values())
+    _play(counts, reset, tuple(hidden), tuple(output), *vars(run).values())
     return run
 
 
@@ -167,6 +169,7 @@ def _step(layer: tuple, heard: np.ndarray, state: np.ndarray, spikes: np.ndarray
 @kernel
 def _play(
     inputs: np.ndarray,
+    reset: bool,
     hidden: tuple,
     output: tuple,
     spikes: np.ndarray,
@@ -176,12 +179,12 @@ def _play(
     peaks: np.ndarray,
 ) -> None:
     samples, steps, channels = inputs.shape
+    inner, outer = np.zeros((4, hidden[0].shape[1]), np.int32), np.zeros((4, output[0].shape[1]), np.int32)
+    heard = np.zeros(len(hidden[0]), np.uint8)  # this step's input, then the last step's hidden spikes
     for sample in range(samples):
-        inner, outer = (
-            np.zeros((4, hidden[0].shape[1]), np.int32),
-            np.zeros((4, output[0].shape[1]), np.int32),
-        )
-        heard = np.zeros(len(hidden[0]), np.uint8)  # this step's input, then the last step's hidden spikes
+        if reset:
+            inner[:] = outer[:] = 0
+            heard[:] = 0
         for step in range(steps):
             heard[:channels] = inputs[sample, step]
             first = _step(hidden, heard, inner, spikes[sample, step])

@@ -13,6 +13,7 @@ from nmcil.loop.processes import to_device
 
 Prepare = Callable[[Tensor], Tensor]
 MASKED_SHARE = 8  # a mask covers up to an eighth of a signal
+CHIP_SHIFT_SHARE = 16  # a chip's camera stands still, so where something happens may be what tells its class
 
 
 class Inputs:
@@ -43,7 +44,9 @@ class _MapMover:
     """A shift and a flip. Images are cropped from a black border; event frames wrap around, all steps alike."""
 
     def __init__(self, form: InputFormat, settings: Settings) -> None:
-        self.flip, self.shift = settings.flip, min(settings.shift, min(form.shape[-2:]) - 1)
+        side = min(form.shape[-2:])
+        self.flip = settings.flip
+        self.shift = min(settings.shift, side // CHIP_SHIFT_SHARE if settings.chip else side - 1)
         self.border = 0 if form.kind == "events" else self.shift
 
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:

@@ -2,25 +2,37 @@ import json
 import re
 import shutil
 import sys
+import zipfile
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support.snippets import run_script
 from support.tiny import contents, stripes
 
 import export
 import nmcil
 from export.backends.speck.folder import SpeckFolder
+from export.backends.speck.peer import without_driver
+from export.backends.stream import mixed_order
 from export.backends.xylo.folder import XyloFolder
-from export.metadata import Conversion
+from export.backends.xylo.peer import in_xylosim
+from export.metadata import Conversion, Metadata
+from export.pricing import tuning
 from export.trace import Batch
 from export.trained import Trained
 from nmcil import InputError
 from nmcil.backbones.builder import Builder
-from nmcil.backbones.chips import MOST_CLASSES, SPECK_WIDTH, XYLO_WIDTH, speck, xylo
+from nmcil.backbones.chips import MOST_CLASSES, SPECK_WIDTH, XYLO_WIDTH, as_on_chip, speck, xylo
 from nmcil.config.resolve import resolve_settings
+from nmcil.data import InputFormat
+from nmcil.data.format import Binning
+from nmcil.execution.extractor import Extractor
+from nmcil.execution.network import Network, linear
 from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
 
 FOLDERS = {"speck": SpeckFolder, "xylo": XyloFolder}
@@ -31,6 +43,8 @@ SMALL = {
 }
 IF = Neuron(decay=1, reset="subtract", max_spikes=255)
 CUBA = Neuron(reset="subtract", max_spikes=31, synaptic_decay=0.5)
+RELEASED = Path(__file__).parents[1] / "fixtures/exports-2"
+needs_sinabs = pytest.mark.skipif(not find_spec("sinabs"), reason="sinabs is not installed")
 both_chips = pytest.mark.parametrize("chip", FOLDERS)
 
 
@@ -73,20 +87,27 @@ def test_after_every_task_the_makers_tools_compute_what_we_do(runs, chip):
         result = export.verify(file["path"], runs[chip])
         verdict = result["consumers"][PEERS[chip]]
         assert result["passed"] and verdict["identical"] and verdict["spikes"] > 100
-        assert file["accuracy_after"] == export.evaluate(file["path"])["accuracy"] >= 85
+        assert min(file["accuracy_after"], export.evaluate(file["path"])["accuracy"]) >= 85
     assert not [name for name in sys.modules if name.startswith("samna")]
 
 
 @pytest.mark.parametrize(
     ("chip", "target", "key", "cores"),
-    [("speck", "speck", "per_event", 3), ("xylo", "xylo-audio3", "in_integers", 1)],
+    [
+        ("speck", "speck", "per_event", 3),
+        ("xylo", "xylo", "in_integers", 1),
+        ("xylo", "xylo-audio3", "in_integers", 1),
+    ],
 )
 def test_profile_reports_what_the_chip_does(runs, chip, target, key, cores):
     result = export.profile(runs[chip], targets=[target])
     estimate, stepped = result["targets"][target], result["per_sample"]["synaptic_ops"]
     assert (estimate["runs"], estimate["fits"], estimate["cores"]) == (True, True, cores)
     assert not any(each["blocks"] for each in estimate["unsupported"])
-    assert estimate[key]["accuracy"] == export.evaluate(exported(runs, chip, runs[chip].path))["accuracy"]
+    evaluated = export.evaluate(runs[chip])
+    assert estimate[key]["accuracy"] == evaluated["on_chip"]["accuracy"] >= 85
+    assert estimate[key]["samples"] == evaluated["samples"] == 40
+    assert evaluated["accuracy"] == runs[chip].metrics["last_accuracy"]
     assert stepped != estimate[key]["synaptic_ops"] == pytest.approx(stepped, rel=0.3)
 
 
@@ -101,10 +122,10 @@ def test_the_layers_are_trained_in_8_bits_and_nothing_has_a_bias(runs, chip):
         assert (multiples == multiples.round()).all() and 64 <= np.abs(multiples).max() <= 127
 
 
-def test_specks_cores_fire_as_the_run_does(runs, tmp_path):
-    batch = Batch(runs["speck"].test_samples().x)
-    ours = Trained(runs["speck"]).trace(batch, record=True).spikes
-    stepped = SpeckFolder(exported(runs, "speck", tmp_path)).reference()[1](batch).spikes
+def test_under_the_same_floor_specks_cores_fire_as_the_run_does(runs):
+    batch, trained = Batch(runs["speck"].test_samples().x), Trained(runs["speck"])
+    ours = trained.trace(batch, record=True).spikes
+    stepped = SpeckFolder.holding(trained.graph, trained.header, floor=0).reference()[1](batch).spikes
     assert len(stepped) == len(ours) + 1
     for expected, got in zip(ours.values(), stepped.values(), strict=False):
         assert expected.any()
@@ -114,14 +135,17 @@ def test_specks_cores_fire_as_the_run_does(runs, tmp_path):
 @both_chips
 def test_the_chips_logits_are_near_the_runs(runs, chip, tmp_path):
     batch = Batch(runs[chip].test_samples().x)
-    expected = Trained(runs[chip]).trace(batch).logits
+    folder, x = FOLDERS[chip](exported(runs, chip, tmp_path)), batch.values
+    if chip == "xylo":  # its outputs go on adding up in the silence after a sample
+        x = np.pad(x, ((0, 0), (0, folder.trailing_steps), (0, 0)))
+    expected = Trained(runs[chip]).trace(Batch(x)).outputs.sum(1) / batch.values.shape[1]
     if chip == "speck":  # its outputs count how far a logit is above their mean
         expected = np.maximum(expected - expected.mean(1, keepdims=True), 0)
-    got = FOLDERS[chip](exported(runs, chip, tmp_path)).trace(batch).logits
+    got = folder.trace(batch).logits
     assert np.abs(got - expected).sum() < 0.3 * np.abs(expected).sum()
 
 
-@pytest.mark.skipif(not find_spec("sinabs"), reason="sinabs is not installed")
+@needs_sinabs
 def test_the_loader_needs_nothing_of_ours(runs, tmp_path):
     folder = exported(runs, "speck", tmp_path)
     code = """
@@ -134,6 +158,186 @@ print(list(cores.values()), network.has_dvs_layer(), list(cores) == list(network
 """
     cores = [layer["core"] for layer in json.loads((folder / "speck.json").read_text())["layers"]]
     assert run_script(code, folder, ours=False).strip() == f"{cores} True True"
+
+
+def test_speck_is_measured_with_no_reset_and_needs_its_floors_for_that(runs, tmp_path):
+    folder = exported(runs, "speck", tmp_path)
+    data = events("speck", range(5))
+    with_floors = export.evaluate(folder, data)["accuracy"]
+    description = json.loads((folder / "speck.json").read_text())
+    for layer in description["layers"]:
+        layer["floor"] = -(2**15)
+    (folder / "speck.json").write_text(json.dumps(description))
+    from_rest = SpeckFolder(folder).trace(Batch(data["x_test"])).logits.argmax(1) == data["y_test"]
+    assert with_floors >= 85 and 100 * from_rest.mean() - export.evaluate(folder, data)["accuracy"] > 20
+
+
+def test_in_training_a_sample_starts_from_the_membranes_of_the_one_before_it():
+    graph, _ = small_graph((1,), Dense(full(1, 1, value=0.25)), replace(IF, floor=0))
+    network = as_on_chip(Network([Extractor(graph, 1)], linear(torch.ones(1, 1))))
+    counts = torch.tensor([3.0, 1, 2]).view(3, 1, 1)
+    assert network.train()(counts).ravel().tolist() == [0, 1, 0]
+    assert not network.eval()(counts).any()
+
+
+def test_a_stream_mixes_samples_that_come_class_by_class():
+    labels = np.repeat(range(4), 50)[mixed_order(200)]
+    assert np.count_nonzero(np.diff(labels)) > 130
+
+
+def test_sparse_events_get_a_higher_floor_than_dense_ones():
+    """An output is excited by one input and inhibited by the other, and its class is the busier input."""
+    weights = np.float32([[0.5, -0.5], [-0.5, 0.5]]).reshape(2, 2, 1, 1)
+    graph, header = small_graph((2, 1, 1), Conv(weights), replace(IF, floor=0))
+    labels, floors = np.random.default_rng(0).integers(2, size=64), []
+    for weak, strong in (0, 3), (400, 440):
+        counts = np.where(np.eye(2)[labels], strong, weak).reshape(-1, 1, 2, 1, 1)
+        floors.append(SpeckFolder.tune(graph, header, Batch(counts, labels=labels))["floor"])
+    assert floors[0] >= -0.5 and floors[1] <= -2
+
+
+def test_the_floor_is_chosen_without_the_test_samples(runs, monkeypatch):
+    monkeypatch.setattr(nmcil.Run, "test_samples", None)
+    assert tuning(SpeckFolder, Trained(runs["speck"]))["floor"] <= 0
+
+
+def test_a_converted_network_gets_floors_and_can_be_measured_with_no_reset(real_data, tmp_path):
+    theirs = real_data / "nir-paper/cnn_sinabs.nir"
+    export.export_run(theirs, "speck", dt=1, out=tmp_path / "speck")
+    assert all(core.floor >= -2 * core.threshold for core in SpeckFolder(tmp_path / "speck").cores.layers)
+    result = export.profile(theirs, dt=1, data=real_data / "NMNIST", targets=["speck"], samples=30)
+    assert result["targets"]["speck"]["per_event"]["accuracy"] >= 85
+
+
+def test_xylo_comes_to_rest_between_clips_in_the_makers_simulator(runs, tmp_path):
+    pytest.importorskip("xylosim")
+    folder, tested = XyloFolder(exported(runs, "xylo", tmp_path)), runs["xylo"].test_samples()
+    order = mixed_order(len(tested))
+    clips = np.pad(np.minimum(tested.x[order], 15), ((0, 0), (0, folder.trailing_steps), (0, 0)))
+    voltages = in_xylosim(folder.arrays)(np.concatenate(clips)[None]).outputs.reshape(*clips.shape[:2], -1)
+    assert not voltages[:, -1].any()
+    accuracy = 100 * np.mean(voltages.sum(1).argmax(1) == tested.y[order])
+    assert export.evaluate(runs["xylo"])["on_chip"]["accuracy"] == pytest.approx(accuracy) and accuracy >= 95
+
+
+def for_camera(path, side, sensor=128, classes=3, binary=False):
+    """A folder with random weights, as if from a run on recordings of this sensor."""
+    random = np.random.default_rng(0)
+    first = Conv(random.random((2, 2, 8, 8), np.float32) / 8, stride=(8, 8))
+    last = Dense(random.random((classes, 2 * (side // 8) ** 2), np.float32) / 2)
+    graph, _ = small_graph((2, side, side), first, IF, last)
+    binning = Binning(by="time", binary=binary)
+    form = InputFormat(
+        kind="events", shape=(2, side, side), frames=2, sensor_size=(sensor, sensor), binning=binning
+    )
+    names = list(map(str, range(classes)))
+    header = Metadata(task=1, time_steps=2, class_names=names, input=form, neurons=1, network_id="")
+    SpeckFolder.write(graph, header, path)
+    return path
+
+
+def load(folder, **options):
+    with without_driver():
+        return import_module("export.backends.speck.load").load(folder, **options)[0]
+
+
+@needs_sinabs
+@pytest.mark.parametrize(
+    ("side", "sensor", "pool", "first"),
+    [(32, 128, 4, 0), (32, 32, 4, 0), (64, 128, 2, 0), (128, 128, 1, 0), (34, 34, 2, 15)],
+)
+@torch.no_grad()
+def test_the_camera_shows_what_was_trained_on(side, sensor, pool, first, tmp_path):
+    folder = for_camera(tmp_path / "speck", side, sensor)
+    pixels = torch.tensor(np.random.default_rng(0).poisson(0.2, (2, 2, 128, 128)), dtype=torch.float32)
+    cells = pixels.reshape(2, 2, 128 // pool, pool, 128 // pool, pool).sum((3, 5))
+    expected = load(folder)(cells[..., first : first + side, first : first + side])
+    seeing = load(folder, dvs_input=True)
+    assert expected.any() and torch.equal(seeing(pixels), expected)
+    upload = seeing.dvs_layer.get_config_dict()
+    assert upload["pass_sensor_events"]
+    assert [upload[key]["x"] for key in ("pooling", "origin", "cut")] == [pool, first, first + side - 1]
+
+
+@needs_sinabs
+@pytest.mark.parametrize("options", [{"side": 48}, {"side": 16}, {"side": 32, "binary": True}])
+def test_a_view_that_the_camera_cannot_give_is_refused(options, tmp_path):
+    folder = for_camera(tmp_path / "speck", **options)
+    assert not load(folder).has_dvs_layer()
+    with pytest.raises(ValueError, match="image_size of 32, 64 or 128"):
+        load(folder, dvs_input=True)
+
+
+@needs_sinabs
+@torch.no_grad()
+def test_the_readout_gets_the_channels_that_sinabs_would_give_it(tmp_path):
+    folder = for_camera(tmp_path / "speck", 32, classes=15)
+    with without_driver():
+        theirs = import_module("sinabs.backend.dynapcnn.utils").extend_readout_layer
+        loader = import_module("export.backends.speck.load").load
+        plain, ours = (loader(folder, readout=readout)[0] for readout in (False, True))
+        plain.exit_layers[0].spk_layer.v_mem = torch.zeros(0)
+        (expected,), (got,) = theirs(plain).exit_layers, ours.exit_layers
+    assert len(got.conv_layer.weight) == 57 and torch.equal(got.conv_layer.weight, expected.conv_layer.weight)
+    with pytest.raises(ValueError, match="up to 15 classes"):
+        load(for_camera(tmp_path / "many", 32, classes=16), readout=True)
+
+
+def recordings(folder, microseconds):
+    """Two classes of 500 events on a sensor of 8x8, one in each half of it."""
+    random = np.random.default_rng(0)
+    for label in range(2):
+        (folder / str(label)).mkdir(parents=True)
+        for number in range(10):
+            x, y, p = random.integers([[4], [8], [2]], size=(3, 500))
+            t = np.linspace(0, microseconds, 500).astype(int)
+            np.savez(folder / f"{label}/{number}.npz", x=x + 4 * label, y=y, t=t, p=p)
+    return folder
+
+
+@pytest.mark.parametrize("binning", [{}, {"bin_width": "50us", "frames": None}])
+def test_recordings_that_would_stall_a_core_do_not_fit(binning, tmp_path):
+    run = train("speck", tmp_path / "run", recordings(tmp_path / "fast", 199), epochs=1, **binning)
+    estimate = export.profile(run, targets=["speck"])["targets"]["speck"]
+    assert not estimate["fits"] and estimate["broken_limits"][0]["limit"] == "operations_per_second"
+    # Each of 500 events reaches 4 channels at one position or more, in 0.2 ms.
+    assert estimate["per_event"]["operations_per_second"] >= 500 * 4 / 2e-4
+
+
+def test_the_rate_of_operations_follows_the_length_of_the_recordings(tmp_path):
+    run = train("speck", tmp_path / "run", recordings(tmp_path / "slow", 200_000), epochs=1)
+    slow, quick = (
+        export.profile(run, targets=["speck"], data=recordings(tmp_path / name, length))["targets"]["speck"]
+        for name, length in (("a", 200_000), ("b", 50_000))
+    )
+    rates = [each["per_event"]["operations_per_second"] for each in (slow, quick)]
+    assert slow["fits"] and rates[1] == pytest.approx(4 * rates[0], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("chip", "classes", "logits"),
+    [
+        ("speck", "10111031", [0.25, 0.25, 0.75, 0.75, 0.75, 0, 0.25, 0.25]),
+        ("xylo", "00110000", [0.16699, 0.15495, 0.90234, 0.71875, 0, 0, 0, 0]),
+    ],
+)
+def test_a_released_folder_predicts_what_its_release_did(chip, classes, logits):
+    predictions = export.predict(RELEASED / chip, events(chip)["x_test"][::4])["predictions"]
+    assert "".join(each["class"] for each in predictions) == classes
+    assert [each["familiarity"] for each in predictions] == pytest.approx(logits, abs=1e-5)
+
+
+def test_a_released_speck_folder_says_that_it_fails_on_the_chip(caplog):
+    (prediction,) = export.predict(RELEASED / "speck", events("speck")["x_test"][:1])["predictions"]
+    assert prediction["known"] is None and "Export it again" in caplog.text
+
+
+@both_chips
+def test_the_array_that_numpy_2_0_added_to_a_folder_is_passed_over(chip, tmp_path):
+    file = shutil.copytree(RELEASED / chip, tmp_path / chip) / f"{chip}.npz"
+    with zipfile.ZipFile(file, "a") as archive, archive.open("allow_pickle.npy", "w") as entry:
+        np.save(entry, False)
+    assert not export.verify(file.parent, samples=2)["problems"]
 
 
 def small_graph(shape, *nodes):
@@ -154,7 +358,7 @@ def classifier(inputs, classes=2):
     return Dense(np.eye(classes, inputs, dtype=np.float32))
 
 
-@pytest.mark.skipif(not find_spec("sinabs"), reason="sinabs is not installed")
+@needs_sinabs
 def test_sinabs_follows_pools_floors_and_a_reset_to_zero(tmp_path):
     random = np.random.default_rng(0)
     weights = [(random.normal(0, 0.2, shape)).astype(np.float32) for shape in [(3, 2, 3, 3), (4, 27)]]

@@ -76,21 +76,36 @@ def test_it_equals_a_plain_reference_on_chains_and_merges(seed):
     }
     events = np.random.default_rng(seed).integers(0, (2, 9, 7), (40, 3))
     totals, operations = one_event_at_a_time(graph, neurons, events)
+    twice, _ = one_event_at_a_time(graph, neurons, np.concatenate([events, events]))
     graph.nodes |= neurons
-    run = simulate_events(graph, [events, events[:0], events])
+    run = simulate_events(graph, [events, events[:0], events], reset=True)
     last = list(totals.values())[-1]
     assert last.any()
     np.testing.assert_array_equal(run.outputs, [last, 0 * last, last])
     assert run.spikes == {name: 2 * spikes.sum() for name, spikes in totals.items()}
     assert sum(run.synaptic_ops.values()) == 2 * operations
 
+    unbroken = simulate_events(graph, [events, events])
+    np.testing.assert_array_equal(unbroken.outputs, [last, list(twice.values())[-1] - last])
+    assert unbroken.spikes == {name: spikes.sum() for name, spikes in twice.items()}
+
+
+def test_a_cores_load_counts_each_neuron_in_reach_even_behind_a_weight_of_zero():
+    weight = np.zeros((5, 1, 3, 3), np.float32)
+    weight[0] = 1
+    conv = nir.Conv2d(None, weight, 1, 1, 1, 1, full(5, 0))
+    corner, middle = [0, 0, 0], [0, 2, 2]
+    run = simulate_events(
+        chain((1, 4, 4), conv, replace(NEURON, shape=(5, 4, 4))), np.array([[corner] * 2, [corner, middle]])
+    )
+    assert run.loads["n1"].tolist() == [5 * (4 + 4), 5 * (4 + 9)]
+
 
 def test_order_matters_and_an_event_fires_a_neuron_once_at_most():
     graph = chain([3], nir.Linear(np.float32([[35, -30, 0]])), NEURON)
     orders = [[0], [0, 1], [1, 0], [1, 1, 0, 0], [0, 2, 2]]
-    assert simulate_events(
-        graph, [np.array(order)[:, None] for order in orders]
-    ).outputs.ravel().tolist() == [1, 1, 1, 2, 1]
+    run = simulate_events(graph, [np.array(order)[:, None] for order in orders], reset=True)
+    assert run.outputs.ravel().tolist() == [1, 1, 1, 2, 1]
 
 
 def test_long_recordings_lose_no_spike():
@@ -152,7 +167,7 @@ def test_the_sinabs_network_reads_nmnist_event_by_event(real_data, reset, right,
     files = sorted(real_data.glob("NMNIST/Test/*/*.bin"))
     words = [np.fromfile(path, np.uint8).reshape(-1, 5) for path in files]
     run = simulate_events(
-        graph, (np.column_stack([each[:, 2] >> 7, each[:, 1], each[:, 0]]) for each in words)
+        graph, (np.column_stack([each[:, 2] >> 7, each[:, 1], each[:, 0]]) for each in words), reset=True
     )
     assert np.sum(run.outputs.argmax(axis=1) == [int(path.parent.name) for path in files]) == pytest.approx(
         right, abs=2

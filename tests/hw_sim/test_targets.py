@@ -38,6 +38,7 @@ def test_the_targets_give_a_source_for_every_figure():
         "loihi2",
         "speck",
         "xylo",
+        "xylo-audio2",
         "xylo-audio3",
     ]
     assert [t.name for t in targets if t.has_energy] == [

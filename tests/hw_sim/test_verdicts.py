@@ -117,11 +117,11 @@ def test_odins_weights_are_three_bits_and_a_sign_for_each_source(weights, featur
 @pytest.mark.parametrize(
     ("target", "sizes", "broken"),
     [
-        ("xylo", [16, 200, 8], {}),
-        ("xylo", [16, 20, 500, 8], {"fan_out": 500}),
-        ("xylo", [16, 600, 64, 8], {"synapses": 600 * 64}),
+        ("xylo-audio2", [16, 200, 8], {}),
+        ("xylo-audio2", [16, 20, 500, 8], {"fan_out": 500}),
+        ("xylo-audio2", [16, 600, 64, 8], {"synapses": 600 * 64}),
         (
-            "xylo",
+            "xylo-audio2",
             [17, 1001, 10],
             {
                 "chip_inputs": 17,
@@ -131,7 +131,7 @@ def test_odins_weights_are_three_bits_and_a_sign_for_each_source(weights, featur
                 "output_sources": 1001,
             },
         ),
-        ("xylo-audio3", [16, 128, 120, 128, 10], {}),
+        ("xylo", [16, 128, 120, 128, 10], {}),
         ("xylo-audio3", [16, 200, 8], {"input_targets": 200, "output_sources": 200}),
     ],
 )

@@ -73,11 +73,12 @@ def test_it_equals_xylosim_bit_for_bit_unless_it_reports_saturation():
     for seed in range(120):
         specification = random_specification(seed, shift=seed % 6)
         rng = np.random.default_rng(seed)
-        inputs = rng.integers(1, 20, (2, 40, 16)) * (rng.random((2, 40, 16)) < 0.1)
+        inputs = rng.integers(1, 20, (2, 20, 16)) * (rng.random((2, 20, 16)) < 0.1)
         run = simulate_xylo(specification, inputs)
-        ours = run.spikes[1], run.output_spikes[1], run.output_voltages[1]
-        differing.append(not all(map(np.array_equal, ours, in_xylosim(xylosim, specification, inputs[1]))))
-        saturated.append(run.saturated[1])
+        ours = map(np.concatenate, (run.spikes, run.output_spikes, run.output_voltages))
+        theirs = in_xylosim(xylosim, specification, np.concatenate(inputs))
+        differing.append(not all(map(np.array_equal, ours, theirs)))
+        saturated.append(run.saturated.any())
         most = max(most, run.spikes[1].max() * (not saturated[-1]))
     assert not np.any(np.array(differing) & ~np.array(saturated))
     assert sum(saturated) < 80 and any(differing) and most == 31
@@ -89,6 +90,12 @@ def test_a_case_worked_out_by_hand():
     assert run.spikes.ravel().tolist() == [2, 1, 1, 0, 0]
     assert run.output_voltages.ravel().tolist() == [0, 8, 12, 14, 11]
     assert (run.synaptic_ops.tolist(), run.peak.tolist()) == ([2 + 4], [20])
+
+
+def test_a_sample_finds_what_the_last_one_left_unless_it_is_reset():
+    inputs = np.array([2, 0, 0, 0]).reshape(2, 2, 1)
+    assert simulate_xylo(ONE, inputs).output_voltages.ravel().tolist() == [0, 8, 12, 14]
+    assert simulate_xylo(ONE, inputs, reset=True).output_voltages.ravel().tolist() == [0, 8, 0, 0]
 
 
 def test_sums_that_cancel_are_saturated_too():

@@ -1,6 +1,6 @@
 """A network as Speck's cores hold it, in integers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import nir
@@ -10,12 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 from export.backends.backend import Obstacle
 from export.backends.chain import Link, as_integers, misfits
 from export.backends.nir.writer import simulated
+from export.backends.speck.floor import usual_floor
 from hw_sim.devices.placing import place
 from nmcil.graph import INPUT, Conv, Graph, Neuron, Pool, Shape
 
 LOWEST, HIGHEST = -(2**15), 2**15 - 1
 NO_LIMIT = 2**24  # on the spikes of a step, since the chip has no steps
-READOUT_THRESHOLD = 128  # above every weight: an event fires a neuron once at most
+CLASSIFIER_THRESHOLD = 128  # above every weight: an event fires a neuron once at most
+READOUT_CLASSES, READOUT_SPACING = 15, 4  # by an erratum, the readout layer takes every fourth channel
 
 
 class Core(BaseModel):
@@ -26,8 +28,8 @@ class Core(BaseModel):
     name: str
     stride: tuple[PositiveInt, PositiveInt] = (1, 1)
     padding: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
-    threshold: int = Field(default=READOUT_THRESHOLD, ge=1, le=HIGHEST)
-    floor: int = Field(default=LOWEST, ge=LOWEST, le=0)
+    threshold: int = Field(default=CLASSIFIER_THRESHOLD, ge=1, le=HIGHEST)
+    floor: int = Field(default=-CLASSIFIER_THRESHOLD, ge=LOWEST, le=0)
     reset: Literal["zero", "subtract"] = "subtract"
     pool: PositiveInt = 1
     core: int = Field(default=0, ge=0, le=8)
@@ -45,8 +47,11 @@ class Cores:
     logit_scale: float  # what one output spike adds to a logit's sum over the steps
 
     @classmethod
-    def of(cls, links: list[Link]) -> Self:
-        """A classifier gets neurons, whose spikes count up its logits. See `unsuited` for what it cannot take."""
+    def of(cls, links: list[Link], floor: float | None = None) -> Self:
+        """A classifier gets neurons, whose spikes count up its logits. See `unsuited` for what it cannot take.
+
+        `floor` is that of all other neurons, in thresholds.
+        """
         layers, weights, logit_scale = [], {}, 1.0
         for link in links:
             synapses, neuron, core = link.synapses, link.neuron, Core(name=link.name)
@@ -58,10 +63,12 @@ class Cores:
             whole, step = as_integers(weight)
             if neuron:
                 core.threshold, core.reset = round(neuron.threshold / step), neuron.reset
-                core.floor = LOWEST if neuron.floor is None else max(LOWEST, round(neuron.floor / step))
+                core.floor = max(
+                    LOWEST, round(core.threshold * (usual_floor(neuron) if floor is None else floor))
+                )
             else:  # spikes cannot count below zero, and the largest logit is above the mean of all
                 whole, share = as_integers(whole - whole.mean(0))
-                logit_scale = READOUT_THRESHOLD * step * share
+                logit_scale = CLASSIFIER_THRESHOLD * step * share
             weights[link.name] = whole
             if link.pool:
                 core.pool = link.pool.window(synapses.output_shape(link.input_shape))[0]
@@ -70,6 +77,9 @@ class Cores:
 
     def graph(self) -> nir.NIRGraph:
         """For hw_sim, which can step it or run it event by event."""
+        return simulated(self._graph())
+
+    def _graph(self) -> Graph:
         graph, x = Graph(self.input_shape), INPUT
         for core in self.layers:
             conv = Conv(self.weights[core.name].astype(np.float32), None, core.stride, core.padding)
@@ -77,11 +87,22 @@ class Cores:
             x = graph.add(core.neurons, neuron, graph.add(core.name, conv, x))
             if core.pool > 1:
                 x = graph.add(f"{core.name}_pool", Pool("sum", (core.pool,) * 2, (core.pool,) * 2), x)
-        return simulated(graph.finish(x))
+        return graph.finish(x)
+
+    def for_readout(self) -> Self | None:
+        """With empty channels between the classes. None if the chip's readout layer cannot take them."""
+        last = self.layers[-1].name
+        classes, *kernel = self.weights[last].shape
+        if classes > READOUT_CLASSES or self._graph().size(self.layers[-1].neurons) > classes:
+            return None
+        spaced = np.zeros((READOUT_SPACING * (classes - 1) + 1, *kernel), np.int8)
+        spaced[::READOUT_SPACING] = self.weights[last]
+        cores = replace(self, weights=self.weights | {last: spaced})
+        return None if place(cores.graph(), "speck").broken else cores
 
     def assign(self) -> list[Obstacle]:
-        """Gives each layer its core, or names those for which there is none."""
-        fit = place(self.graph(), "speck")
+        """Gives each layer its core, with room for the readout if it can, or names those that have none."""
+        fit = place((self.for_readout() or self).graph(), "speck")
         for core, number in zip(self.layers, fit.places, strict=False):
             core.core = int(number)
         return misfits(fit)

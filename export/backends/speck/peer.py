@@ -1,4 +1,4 @@
-"""Running a folder in Sinabs: its quantiser, its mapper and its forward pass."""
+"""Running a folder in Sinabs: its mapper, the settings that it would upload, and its forward pass."""
 
 import sys
 from collections.abc import Iterator
@@ -42,8 +42,12 @@ def in_sinabs(path: Path, cores: Cores) -> Runner:
     layers = [network.dynapcnn_layers[index] for index in places]
     spikes: dict[str, list[np.ndarray]] = {}
     for core, layer in zip(cores.layers, layers, strict=True):
-        if not np.array_equal(layer.conv_layer.weight.detach(), cores.weights[core.name]):
-            raise ValueError(f"its quantiser changes the weights of '{core.name}'")
+        upload = builder.get_dynapcnn_layer_config_dict(layer, places, [])
+        weights = np.swapaxes(upload["weights"], 2, 3)  # the driver has columns before rows
+        rule = upload["threshold_high"], upload["threshold_low"], upload["return_to_zero"]
+        expected = core.threshold, core.floor, core.reset == "zero"
+        if rule != expected or not np.array_equal(weights, cores.weights[core.name]):
+            raise ValueError(f"it would upload other weights or thresholds for '{core.name}'")
         if list(places.values()).count(core.core) > 1 or not builder.get_constraints()[core.core].fits(layer):
             raise ValueError(f"core {core.core} has no room for '{core.name}'")
         kept = spikes[core.neurons] = []

@@ -3,29 +3,34 @@
 import logging
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from export.backends.backend import Consumer, Obstacle
-from export.backends.bundle import Bundle, device_figures, event_counts, in_words
+from export.backends.bundle import Bundle, event_counts
 from export.backends.chain import misfits, read_chain
 from export.backends.nir.writer import simulated
+from export.backends.stream import Stream, chip_figures, mixed_order
 from export.backends.xylo.peer import HIDDEN, in_xylosim
-from export.backends.xylo.specification import logit_scale, specify, trailing_steps, unsuited
+from export.backends.xylo.specification import (
+    MAX_TRAILING_STEPS,
+    logit_scale,
+    specify,
+    trailing_steps,
+    unsuited,
+)
 from export.metadata import DT, Header, Metadata
 from export.trace import Batch, Runner, Trace
 from hw_sim.devices.placing import place
 from hw_sim.devices.xylo import MOST_INPUT_SPIKES, XyloSimulation, simulate_xylo
 from nmcil.graph import Graph
-from nmcil.text import counted
 
-MAX_TRAILING_STEPS = 1000
 _SATURATION = "could pass the 16 bits of a neuron's state, where the chip clips them in its own order"
 
 
 class XyloFolder(Bundle):
     chip, target = "xylo", "xylo-audio3"
+    manner, key = "in the chip's integers", "in_integers"
     advice = "Xylo needs a network that was trained for it: use the preset xylo, as in `nmcil train xylo`."
 
     def open(self) -> None:
@@ -56,22 +61,16 @@ class XyloFolder(Bundle):
             )
         return notes
 
-    @classmethod
-    def costs(cls, graph: Graph, header: Header, samples: Batch, measure: bool = True) -> dict[str, Any]:
-        if not measure:
-            return {}
-        links, _ = read_chain(graph, header)
-        run = simulate_xylo(specify(links), _fed(samples, trailing_steps(links)))
-        totals = int(run.spikes.sum()), int(run.synaptic_ops.sum())
-        figures = device_figures(samples, run.output_voltages.sum(1), *totals)
-        saturated = int(run.saturated.sum())
-        warning = f" The sums of {counted(saturated, 'sample')} {_SATURATION}." * (saturated > 0)
-        note = f"Simulated in the chip's integers, {in_words(figures)}{warning}"
-        return {"in_integers": figures | {"saturated": saturated}, "note": note}
+    def stream(self, samples: Batch, seconds: np.ndarray | None = None) -> Stream:
+        order = mixed_order(len(samples.values))
+        run = self._simulate(Batch(samples.values[order]), reset=False)
+        logits = self._logits(run, samples)[order.argsort()]
+        figures = chip_figures(logits, samples.labels, int(run.spikes.sum()), int(run.synaptic_ops.sum()))
+        figures["saturated"] = int(run.saturated.sum())
+        return Stream(logits, figures)
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:
-        totals = self._simulate(batch).output_voltages.sum(1, keepdims=True)
-        return Trace((totals * self.logit_scale / batch.values.shape[1]).astype(np.float32))
+        return Trace(self._logits(self._simulate(batch), batch)[:, None])
 
     def consumers(self, has_run: bool) -> list[Consumer]:
         def load() -> Runner:
@@ -91,8 +90,11 @@ class XyloFolder(Bundle):
 
         return "hw_sim, in the chip's integers", integers
 
-    def _simulate(self, batch: Batch) -> XyloSimulation:
-        run = simulate_xylo(self.arrays, _fed(batch, self.trailing_steps))
+    def _logits(self, run: XyloSimulation, batch: Batch) -> np.ndarray:
+        return (run.output_voltages.sum(1) * self.logit_scale / batch.values.shape[1]).astype(np.float32)
+
+    def _simulate(self, batch: Batch, reset: bool = True) -> XyloSimulation:
+        run = simulate_xylo(self.arrays, _fed(batch, self.trailing_steps), reset=reset)
         if count := int(run.saturated.sum()):
             self.saturated += count
             logging.getLogger("nmcil").warning(

@@ -1,7 +1,8 @@
 """A chain of dense layers as Xylo's integers: the arguments of Rockpool's `from_specification`.
 
 The layers become blocks of the chip's one recurrent matrix, in which each hop takes a step. Without biases or
-loops that only delays the answer, so a sample is followed by `trailing_steps` of silence.
+loops that only delays the answer. A sample is followed by `trailing_steps` of silence, in which the answer
+arrives and the neurons leak back to rest, since nothing resets them before the next sample.
 """
 
 import numpy as np
@@ -12,7 +13,8 @@ from hw_sim.devices.xylo import HIGHEST, MOST_HIDDEN_SPIKES
 from nmcil.graph import Dense
 
 Specification = dict[str, np.ndarray]
-OUTPUT_GAIN, OUTPUT_LAG = 2, 2  # of outputs whose current and voltage both halve in each step
+OUTPUT_GAIN, OUTPUT_DECAY = 2, 1 / 2  # of outputs whose current and voltage both halve in each step
+TIME_CONSTANTS, MAX_TRAILING_STEPS = 2, 1000  # of silence: for each filter on the way, and in all
 _DASHES = {1 - 2.0**-dash: dash for dash in range(16)}  # a leak is a right shift by its dash
 
 
@@ -44,7 +46,11 @@ def unsuited(link: Link) -> list[Obstacle]:
 
 
 def trailing_steps(links: list[Link]) -> int:
-    return len(links) - 1 + OUTPUT_LAG
+    neurons = [link.neuron for link in links if link.neuron]
+    decays = [OUTPUT_DECAY] * 2 + [decay for each in neurons for decay in (each.synaptic_decay, each.decay)]
+    return min(
+        len(neurons) + round(sum(TIME_CONSTANTS / (1 - decay) for decay in decays)), MAX_TRAILING_STEPS
+    )
 
 
 def logit_scale(links: list[Link]) -> float:

@@ -1,0 +1,52 @@
+"""What Speck's own camera must show a network."""
+
+from typing import TypedDict
+
+from export.metadata import Header, Metadata
+from nmcil.backbones.chips import SPECK_SIDE
+
+POOLS = (4, 2, 1)
+
+
+class View(TypedDict):
+    """The arguments of Sinabs' `DVSLayer`, which pools the camera's pixels and then crops them."""
+
+    pool: list[int]
+    crop: list[list[int]]  # the first row and the one after the last; the columns likewise
+    merge_polarities: bool
+
+
+def camera_view(header: Header) -> View | None:
+    """The whole picture where pooling gives the input's size, and otherwise as much of its middle as it can.
+
+    None if the chip cannot prepare its camera's events as those of the training were prepared.
+    """
+    channels, *sides = header.ends[0]
+    pool = next(pool for pool in POOLS if pool * max(sides) <= SPECK_SIDE)
+    pooled = SPECK_SIDE // pool
+    form = header.input if isinstance(header, Metadata) else None
+    is_own = form and form.sensor_size == (SPECK_SIDE, SPECK_SIDE)
+    if (
+        channels > 2
+        or (is_own and sides != [pooled, pooled])
+        or (form and form.binning and form.binning.binary)
+    ):
+        return None
+    crop = [[(pooled - side) // 2, (pooled + side) // 2] for side in sides]
+    return {"pool": [pool, pool], "crop": crop, "merge_polarities": channels == 1}
+
+
+def differences(header: Header) -> list[str]:
+    """How that view falls short of the whole picture."""
+    view, (_, rows, columns) = camera_view(header), header.ends[0]
+    if view is None:
+        return [
+            "Speck's camera cannot give the view that it was trained on, so a computer must send the events"
+        ]
+    pool = view["pool"][0]
+    if rows * pool == columns * pool == SPECK_SIDE:
+        return []
+    return [
+        f"It sees the middle {rows * pool}x{columns * pool} of the {SPECK_SIDE}x{SPECK_SIDE} pixels of Speck's "
+        "camera. With an image_size of 32, 64 or 128 it would see them all"
+    ]
