@@ -53,11 +53,14 @@ class Sound:
 
     @property
     def stated_seconds(self) -> float:
-        """0 where FFmpeg has no length, or may have guessed it from the first frames or a placeholder."""
+        """0 where FFmpeg has no length, or may have guessed it from the first frames."""
         stream = self._stream
-        if self._format in ("mp3", "aac", "aiff") or not (stream.duration and stream.time_base):
+        if self._format in ("mp3", "aac") or not (stream.duration and stream.time_base):
             return 0
-        return float(stream.duration * stream.time_base)
+        seconds = float(stream.duration * stream.time_base)
+        if self._format in ("wav", "aiff"):  # whose count may be a placeholder
+            return min(seconds, 8 * self._path.stat().st_size / stream.bit_rate) if stream.bit_rate else 0
+        return seconds
 
     def pieces(self) -> Iterator[Piece]:
         """Files that were joined end to end may change their rate and channels from one piece to the next."""

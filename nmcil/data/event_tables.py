@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nmcil.data.events import Recording, check_count, damaged
 from nmcil.data.format import Binning
@@ -55,16 +56,27 @@ def read_numpy(path: Path, binning: Binning) -> Recording:
 
 
 def read_csv(path: Path, binning: Binning) -> Recording:
+    columns, are_named = _csv_columns(path, binning)
+    pa.default_memory_pool().release_unused()  # the text, before binning needs as much again
+    return (
+        _from_columns(path, columns, binning)
+        if are_named
+        else _from_array(path, np.stack(columns, 1), binning)
+    )
+
+
+def _csv_columns(path: Path, binning: Binning) -> tuple[list[np.ndarray], bool]:
+    """Four columns, and whether the header has put them in the order x, y, t, p."""
     table = read_table(path)
     check_count(path, table.length)
     if table.names and (keys := _find_columns(table.names)):
-        return _from_columns(path, [table.numbers(table.names.index(key)) for key in keys], binning)
+        return [table.numbers(table.names.index(key)) for key in keys], True
     if len(table.columns) != 4 or (table.names and not binning.columns):
         raise InputError(
             f"{path} is not a table of events. Name its columns x, y, t and p, or keep just those four and "
             "set event_columns to their order."
         )
-    return _from_array(path, np.stack([table.numbers(column) for column in range(4)], axis=1), binning)
+    return [table.numbers(column) for column in range(4)], False
 
 
 def read_hdf5(path: Path, binning: Binning) -> Recording:

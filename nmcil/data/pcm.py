@@ -19,6 +19,7 @@ def read_pcm(path: str | Path, rate: int) -> np.ndarray:
     path, mixer = Path(path), _Mixer()
     parts, is_plain = _read(path, rate, mixer)
     if mixer.cancels():
+        parts.clear()
         parts, _ = _read(path, rate, _Mixer(mixer.loudest()))
     if not parts:
         raise no_sound(path)

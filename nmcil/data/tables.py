@@ -48,11 +48,11 @@ class Table:
         cells = self.columns[column]
         cells = pc.replace_substring(cells, ",", ".") if self._has_decimal_commas else cells
         try:
-            values = cells.cast(pa.float64()).to_numpy()
+            values = _floats(cells)
         except pa.ArrowInvalid:
             cells = _in_ascii(cells)
             is_plain = pc.match_substring_regex(cells, _NUMBER.replace(",", ""))
-            values = pc.if_else(is_plain, cells, "nan").cast(pa.float64()).to_numpy()
+            values = _floats(pc.if_else(is_plain, cells, "nan"))
         if not (is_finite := np.isfinite(values)).all():
             row, name = int(is_finite.argmin()), repr(self.names[column]) if self.names else column + 1
             raise InputError(
@@ -117,13 +117,14 @@ class _Layout:
     def __init__(self, path: Path, first: str, number: int) -> None:
         self.separator = _separator(first)
         fix = "Give a row a step and a column a channel."
-        check_limit(path, first.count(self.separator), MAX_COLUMNS, "separators in a row", fix)
+        check_limit(path, first.count(self.separator) + 1, MAX_COLUMNS, "columns", fix)
         self._path, self._first, self._number = path, first, number
         self._fields = [str(i) for i in range(len(_cells(first, self.separator)))]
 
     def parse(self, lines: pa.Array, numbers: np.ndarray) -> pa.Table:
         """Each cell as text, without the spaces around it."""
-        text = "\n".join(pc.utf8_trim(lines, " ").to_pylist()) + "\n"
+        together = pa.ListArray.from_arrays([0, len(lines)], pc.ascii_trim(lines, " "))
+        text = pc.binary_join(together, "\n")[0].as_py() + "\n"
         if self.separator == " ":
             text = re.sub("  +", " ", text)
         elif '"' in text:  # pyarrow sees a quote only at the very start of a field
@@ -140,7 +141,9 @@ class _Layout:
             raise self._uneven(lines, numbers) from error
         if len(table) != len(lines):
             raise self._uneven(lines, numbers)
-        return pa.table([pc.utf8_trim_whitespace(cells) for cells in table.columns], self._fields)
+        # Trimming also copies each column out of a buffer that has room for the whole block.
+        trim = pc.ascii_trim_whitespace if text.isascii() else pc.utf8_trim_whitespace
+        return pa.table([trim(cells) for cells in table.columns], self._fields)
 
     def _uneven(self, lines: pa.Array, numbers: np.ndarray) -> InputError:
         """Names the first line that pyarrow could not take as one row."""
@@ -196,6 +199,10 @@ def _is_header(first: list[str], second: list[str]) -> bool:
 
 def _is_number(cell: str) -> bool:
     return re.match(_NUMBER, cell) is not None
+
+
+def _floats(cells: pa.ChunkedArray) -> np.ndarray:
+    return np.concatenate([chunk.cast(pa.float64()).to_numpy() for chunk in cells.chunks])
 
 
 def _in_ascii(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -105,6 +105,15 @@ def test_a_wav_header_that_was_never_brought_up_to_date(tmp_path, stated):
     assert np.array_equal(read_pcm(path, 8000), values)
 
 
+def test_placeholders_as_sox_writes_them_are_no_length(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", sweep(8000), 8000, "ULAW")
+    content = bytearray(path.read_bytes())
+    for position in 4, content.index(b"fact") + 8, content.index(b"data") + 4:
+        content[position : position + 4] = (0x7FFFF000).to_bytes(4, "little")
+    path.write_bytes(content)
+    assert_is_the_sweep(path)
+
+
 def test_a_tag_behind_the_sound_is_no_sound(tmp_path, rng):
     soundfile.write(path := tmp_path / "a.wav", sweep(8000), 8000)
     path.write_bytes(path.read_bytes() + b"id3 " + (9000).to_bytes(4, "little") + rng.bytes(9000))
