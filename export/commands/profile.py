@@ -130,5 +130,9 @@ def _ask_chips(profile: hw_sim.Profile, file: NirFile, samples: SampleSet) -> No
 
 
 def profile_run(run: Run, task: int, targets: Targets, samples: int) -> ProfileResult:
+    """On so many test samples. A simulated chip takes them all, so that its accuracy is the one of `eval`."""
     trained = Trained(run, task)
-    return profile_model(trained, choose_samples(trained, run, samples=samples), targets)
+    result = profile_model(trained, choose_samples(trained, run, samples=samples), targets)
+    if chips := [name for name, estimate in result["targets"].items() if "note" in estimate]:
+        result["targets"] |= profile_model(trained, choose_samples(trained, run), chips)["targets"]
+    return result
