@@ -18,7 +18,7 @@ from export.backends.speck.floor import best_floor
 from export.backends.speck.peer import in_sinabs
 from export.backends.speck.rates import Rates
 from export.backends.stream import Stream, chip_figures, mixed_order
-from export.metadata import DT, Header
+from export.metadata import DT, Header, Metadata
 from export.trace import Batch, Runner, Trace
 from hw_sim.devices.speck import simulate_events, spread_frames
 from nmcil.graph import INPUT, Graph
@@ -85,6 +85,10 @@ class SpeckFolder(Bundle):
         notes = ["Speck has no time step, so its spikes differ from the run's, and its outputs count spikes"]
         if any(neuron.floor != 0 for neuron in graph.neurons.values()):
             notes.insert(0, "Speck never resets, and this network was not trained for that, with floor = 0")
+        if not isinstance(header, Metadata):
+            notes.append(
+                "Its accuracy there is unknown until `nmcil profile FILE --data SRC --target speck` measures it"
+            )
         return notes + differences(header)
 
     @classmethod
