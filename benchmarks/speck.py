@@ -16,6 +16,9 @@ import export
 import nmcil
 from export.backends import SpeckFolder
 from export.backends.stream import mixed_order
+from export.pricing import on_chip
+from export.samples import choose_samples, logits_of
+from export.trained import Trained
 from hw_sim.devices.speck import simulate_events
 from nmcil.config.resolve import parse_assignments
 from nmcil.data.recordings import read_recording
@@ -65,11 +68,26 @@ def frames(folder):
         "Sinabs",
     ]
     print_table(["Task", *headings, "Identical"], rows)
-    chip = on_speck(run, samples=SHORT_STREAM)["per_event"]
-    print_table(
-        [f"{SHORT_STREAM} recordings", "First half", "Second half"],
-        [percents(chip["accuracy"], *chip["halves"])],
-    )
+    short_streams(run, SpeckFolder(Path(file["path"])))
+
+
+def short_streams(run, folder):
+    """Halves of 100 differ by chance. The same recordings from rest show by how much, and so do more streams."""
+    trained = Trained(run)
+    drawn = choose_samples(trained, run, samples=SHORT_STREAM)
+    right = (logits_of(folder, drawn).argmax(1) == drawn.labels)[mixed_order(SHORT_STREAM)]
+    tested = choose_samples(trained, run)
+    parts = np.split(mixed_order(len(tested)), len(tested) // SHORT_STREAM)
+    halves = np.array([on_chip(folder, tested[part]).figures["halves"] for part in parts])
+    rows = {
+        f"profile --samples {SHORT_STREAM}": on_speck(run, samples=SHORT_STREAM)["per_event"]["halves"],
+        "The same, each from rest": 100 * right.reshape(2, -1).mean(1),
+        f"The mean of {len(parts)} streams": halves.mean(0),
+        "The worst of them": min(halves, key=sum),
+    }
+    table = [[name, *percents(np.mean(each), *each)] for name, each in rows.items()]
+    print_table([f"{SHORT_STREAM} recordings", "All", "First half", "Second half"], table)
+    print("Second half less first:", *percents(*np.diff(halves).ravel()), end="\n\n")
 
 
 def raw(folder):
