@@ -93,7 +93,7 @@ SOURCES = "a data set's name, a folder or an .npz file"
 
 Json = Annotated[bool, Option("--json", help="Print everything, as one JSON object.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Print the detail too.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what nmcil wrote there.")]
 Run = Annotated[Text, Argument(metavar="RUN", help=NEWEST)]
 Out = Annotated[Text, Option(metavar="RUN", help="The run folder. By default a new one under ./runs.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with the run if it exists.")]
@@ -107,6 +107,14 @@ Input = Annotated[
     Text, Option(metavar="X.npy", help="An array [samples, steps, ...], fed to the graph as it is.")
 ]
 Dt = Annotated[float | None, Option(metavar="S", help="The time step of another framework's NIR file.")]
+Reset = Annotated[
+    Text,
+    Option(
+        metavar="zero|subtract",
+        help="How the neurons of another framework's NIR file reset. snnTorch's subtract by default.",
+        autocompletion=lambda: ["zero", "subtract"],
+    ),
+]
 Method = Annotated[
     Text, Option(metavar="M", help=f"{', '.join(METHODS)}.", autocompletion=lambda: list(METHODS))
 ]
@@ -157,6 +165,8 @@ def train(
     out: Out = None,
     method: Method = None,
     backbone: Annotated[Text, Option(metavar="B", help=f"{', '.join(BACKBONES)}, or a .nir file.")] = None,
+    dt: Dt = None,
+    reset: Reset = None,
     width: Annotated[Number, Option(metavar="W", help="The first layer's channels.")] = None,
     tasks: Annotated[Number, Option(metavar="N", help="Split the classes into this many tasks.")] = None,
     epochs: Epochs = None,
@@ -177,11 +187,11 @@ def train(
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
-    """Learn a data set task by task. By default, ALADE-SNN on the digits."""
+    """Learn a data set task by task. A folder gets the preset for its kind of data."""
     flags = {"data": data, "method": method, "backbone": backbone, "width": width, "tasks": tasks}
     flags |= {"epochs": epochs, "memory": memory, "seed": seed, "augment": False if no_augment else None}
     flags |= {"bin_width": bin_width, "target": target, "energy": energy, "cores": cores}
-    settings = settings_from(flags, assignments)
+    settings = settings_from({**flags, "dt": dt, "reset": reset}, assignments)
     result = export.train(
         preset, out=out, seeds=seeds, resume=resume, overwrite=overwrite, device=device, **settings
     )
@@ -210,10 +220,14 @@ def learn(
 def forget(
     run: Annotated[str, Argument(metavar="RUN")],
     classes: Annotated[list[str], Argument(metavar="CLASS...")],
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
-    """Take classes out of a run."""
+    """Take classes out of a run, and erase their samples. This cannot be undone."""
+    if sys.stdin.isatty() and not yes:
+        question = f"Erase {', '.join(classes)} from {run}? This cannot be undone."
+        typer.confirm(printable(question), abort=True, err=True)
     finish("forget", export.forget(run, *classes), verbose, as_json)
 
 
@@ -233,7 +247,7 @@ def rename(
 def undo(
     run: Annotated[str, Argument(metavar="RUN")], verbose: Verbose = False, as_json: Json = False
 ) -> None:
-    """Take back the last learn, forget or rename."""
+    """Take back the last learn or rename."""
     finish("undo", export.undo(run), verbose, as_json)
 
 
@@ -256,7 +270,7 @@ def inspect(
     settings = settings_from({"bin_width": bin_width}, assignments)
     result = export.inspect(source, preset=preset, run=run, sheet=sheet, **settings)
     given = [*(assignments or []), *[f"bin_width={bin_width}"] * bool(bin_width)]
-    following = next_steps.after_inspect(result["kind"], source, preset, run, given)
+    following = next_steps.after_inspect(source, preset, run, given)
     finish("inspect", result, verbose, as_json, following)
 
 
@@ -305,6 +319,7 @@ def export_run(
     plain: Annotated[bool, Option("--plain", help="NIR without the links that only Norse needs.")] = False,
     streaming: Annotated[bool, Option("--streaming", help="ONNX of one step, with its membranes.")] = False,
     dt: Dt = None,
+    reset: Reset = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace an earlier export, unless someone has changed it.")
     ] = False,
@@ -313,7 +328,9 @@ def export_run(
 ) -> None:
     """Write a task's network, or another framework's, for a framework or a device."""
     variant: dict[str, Any] = {"name": name, "bits": bits, "plain": plain, "streaming": streaming}
-    result = export.export_run(named(run), format, task=task, out=out, dt=dt, overwrite=overwrite, **variant)
+    result = export.export_run(
+        named(run), format, task=task, out=out, dt=dt, reset=reset, overwrite=overwrite, **variant
+    )
     finish("export_run", result, verbose, as_json)
 
 
@@ -327,6 +344,7 @@ def verify(
     input: Input = None,
     samples: Annotated[int, Option(metavar="N", help="Use at most N samples.")] = 1000,
     dt: Dt = None,
+    reset: Reset = None,
     bin_width: BinWidth = None,
     trust: Annotated[
         bool, Option("--trust", help="Build and run a folder of C even if nmcil would not write that code.")
@@ -336,7 +354,15 @@ def verify(
 ) -> None:
     """Run a file in every framework that reads it, and compare."""
     result = export.verify(
-        file, run, data=data, input=input, samples=samples, dt=dt, bin_width=bin_width, trust=trust
+        file,
+        run,
+        data=data,
+        input=input,
+        samples=samples,
+        dt=dt,
+        reset=reset,
+        bin_width=bin_width,
+        trust=trust,
     )
     finish("verify", result, verbose, as_json)
 
@@ -359,6 +385,7 @@ def profile(
     events: Annotated[bool, Option("--events", help="Count the floats of --input as spikes.")] = False,
     samples: Annotated[Number, Option(metavar="N", help="Use at most N samples. By default all.")] = None,
     dt: Dt = None,
+    reset: Reset = None,
     bin_width: BinWidth = None,
     verbose: Verbose = False,
     as_json: Json = False,
@@ -373,6 +400,7 @@ def profile(
         events=events,
         samples=samples,
         dt=dt,
+        reset=reset,
         bin_width=bin_width,
     )
     finish("profile", result, verbose, as_json)

@@ -48,12 +48,14 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'export' has no attribute '{name}'")
     from export.display.notebook import Displayable
+    from export.errors import one_kind_of_error
 
     function = getattr(import_module(f"export.commands.{_FILES.get(name, name)}"), name)
 
     @wraps(function)
     def command(*arguments: Any, **options: Any) -> Displayable:
-        return Displayable(name, function(*arguments, **options))
+        with one_kind_of_error():
+            return Displayable(name, function(*arguments, **options))
 
     command.__module__ = __name__  # where pickle looks for it
     return globals().setdefault(name, command)

@@ -69,10 +69,13 @@ def target_source(run: Run) -> str | None:
     return str(copy) if copy.is_file() else name
 
 
-def keep_target(folder: Path, target: str | Path | None) -> None:
-    """Copies a chip file into a run that lacks it. It keeps its name, which may be the chip's."""
+def keep_target(folder: Path, target: str | Path | None, replace: bool = False) -> None:
+    """Copies a chip file into a run that lacks it, or has that of an earlier run to `replace`.
+
+    It keeps its name, which may be the chip's.
+    """
     copy = folder / TARGET_FOLDER / Path(target or "").name
-    if target is not None and is_chip_file(target) and not copy.exists():
+    if target is not None and is_chip_file(target) and (replace or not copy.exists()):
         write_atomically(copy, Path(target).read_bytes())
 
 

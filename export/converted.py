@@ -1,7 +1,6 @@
 """Another framework's network, on its way to one of our formats or into a run."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import nir
@@ -17,6 +16,8 @@ from export.trained import trace_in_torch
 from nmcil.backbones.builder import Builder
 from nmcil.config.identity import mark_of
 from nmcil.config.registry import backbones
+from nmcil.config.settings import Settings
+from nmcil.data import InputFormat
 from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.graph import INPUT, OUTPUT, Dense, Graph
@@ -67,14 +68,28 @@ def _clear_of_ties(graph: Graph) -> Graph:
 def register_backbone(source: str | Path | nir.NIRGraph) -> str:
     """Lets training find a NIR file or graph by the name that this gives."""
     name = f"(a graph in memory){mark_of(source)}.nir" if isinstance(source, nir.NIRGraph) else str(source)
-    backbones.given[name] = partial(_backbone, source)
+    backbones.given[name] = NirBackbone(source if isinstance(source, nir.NIRGraph) else Path(source))
     return name
 
 
-def _backbone(source: str | Path | nir.NIRGraph, net: Builder) -> Graph:
+@dataclass(frozen=True)
+class NirBackbone:
+    source: Path | nir.NIRGraph
+
+    def __call__(self, net: Builder) -> Graph:
+        return _backbone(self._open(net.settings), net)
+
+    def input_format(self, settings: Settings) -> InputFormat | None:
+        """How the input was prepared when its weights were trained, if the file says."""
+        metadata = self._open(settings).metadata
+        return metadata.input if metadata else None
+
+    def _open(self, settings: Settings) -> NirFile:
+        return NirFile(self.source, settings.dt, "subtract" if settings.reset == "subtract" else None)
+
+
+def _backbone(file: NirFile, net: Builder) -> Graph:
     """Its weights and neurons, up to its last synapses. Those were its classifier, and a run has its own."""
-    given = source if isinstance(source, nir.NIRGraph) else Path(source)
-    file = NirFile(given, net.settings.dt, "subtract" if net.settings.reset == "subtract" else None)
     theirs, shape = import_graph(file.network, file.dt), net.shape(INPUT)
     graph = Graph(shape)
     only_dense = all(isinstance(theirs.nodes[name], Dense) for name in theirs.listeners[INPUT])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import hw_sim
-from export.backends import Backend, backend_of_target
+from export.backends import backend_of_target
 from export.backends.bundle import Bundle
 from export.backends.nir.writer import simulated
 from export.backends.stream import Stream, mixed_order
@@ -16,7 +16,6 @@ from export.metadata import DT, Header, Metadata
 from export.samples import SampleSet
 from export.trace import Batch
 from export.trained import Trained
-from hw_sim.chip.target import SHORT_NAMES
 from nmcil.config.settings import Settings
 from nmcil.data.recordings import READERS, read_recording
 from nmcil.errors import InputError
@@ -29,10 +28,6 @@ Targets = Iterable[str | Path | hw_sim.Target]
 
 def load_targets(targets: Targets) -> list[hw_sim.Target]:
     return [each if isinstance(each, hw_sim.Target) else hw_sim.load_target(each) for each in targets]
-
-
-def backend_for(target: str) -> type[Backend] | None:
-    return backend_of_target(SHORT_NAMES.get(target, target))
 
 
 def default_target(settings: Settings) -> str:
@@ -69,7 +64,7 @@ def ask_backends(
 ) -> None:
     """Where we write for a target, its back end has the last word on whether it `runs`, and adds its costs."""
     for name, estimate in profile.targets.items():
-        if not (backend := backend_for(name)):
+        if not (backend := backend_of_target(name)):
             continue
         if obstacles := backend.obstacles(graph, header):
             estimate["runs"], first = False, obstacles[0]

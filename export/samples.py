@@ -14,10 +14,12 @@ from export.models import Model
 from export.trace import Batch
 from export.trained import Trained, find_run
 from nmcil.config.resolve import validate
-from nmcil.data import InputFormat, class_key, load_test_data, sample_fingerprints
+from nmcil.data import InputFormat, Samples, class_key, load_test_data, sample_fingerprints
 from nmcil.data.layout import check_values
 from nmcil.data.load import reading
-from nmcil.data.sources import read_source
+from nmcil.data.related import groups_of, relations
+from nmcil.data.samples import effective_count, join
+from nmcil.data.sources import is_published, read_source
 from nmcil.errors import InputError
 from nmcil.progress import track
 from nmcil.store.run import Run
@@ -43,13 +45,21 @@ class SampleSet:
     skipped: int = 0  # samples of classes that the network has no output for
     seen: int = 0  # samples that were left out since the network was trained on them
     names: np.ndarray | None = None  # their files
+    groups: np.ndarray | None = None  # of related samples
 
     def __len__(self) -> int:
         return len(self.raw)
 
     def __getitem__(self, rows: np.ndarray) -> "SampleSet":
-        labels, names = (None if each is None else each[rows] for each in (self.labels, self.names))
-        return replace(self, raw=self.raw[rows], labels=labels, names=names)
+        labels, names, groups = (
+            None if each is None else each[rows] for each in (self.labels, self.names, self.groups)
+        )
+        return replace(self, raw=self.raw[rows], labels=labels, names=names, groups=groups)
+
+    @property
+    def independent(self) -> float:
+        """What the samples are worth for an interval, which is less than their number if some are related."""
+        return len(self) if self.groups is None else effective_count(self.groups)
 
     def name(self, index: int) -> str:
         return str((self.names is not None and self.names[index]) or f"sample {index}")
@@ -121,11 +131,12 @@ def choose_samples(
     elif data is not None:
         chosen = _labelled_for_stranger(data, model, bin_width)
     elif run and metadata:
-        held = run.test_samples(metadata.task)
+        held = run._typical_samples(metadata.task)
+        labels = held.y if run.test_samples(metadata.task) else None
         chosen = sample_set(
-            f"test samples of {run.path}", held.x, held.y, metadata.input, metadata.time_steps
+            f"test samples of {run.path}", held.x, labels, metadata.input, metadata.time_steps
         )
-        chosen = replace(chosen, names=held.names)
+        chosen = replace(chosen, names=held.names, groups=held.groups)
     else:
         raise InputError(f"{model.path} holds no samples, and no run of it was found. Give some with --data.")
     if samples is None or samples >= len(chosen):
@@ -173,16 +184,31 @@ def _labelled(data: Any, metadata: Metadata, run: Run | None, bin_width: str | N
             f"{_name(data)} has the classes {_some(names)}, and the network knows "
             f"{_some(metadata.class_names)}. Classes are matched by name: rename them."
         )
-    seen = known & np.isin(
-        sample_fingerprints(test.x).view(np.int64), run._trained_fingerprints(metadata.task) if run else []
-    )
+    seen, groups = _relatives(replace(test, y=labels), metadata, run, is_published(data))
+    seen &= known
     if not (known & ~seen).any():
         raise InputError(
             f"The network was trained on all these samples of {_name(data)}. Give others to test it on."
         )
     chosen = sample_set(f"test samples of {_name(data)}", test.x, labels, form, metadata.time_steps)
-    chosen = replace(chosen, skipped=int((~known).sum()), seen=int(seen.sum()), names=test.names)
+    chosen = replace(
+        chosen, skipped=int((~known).sum()), seen=int(seen.sum()), names=test.names, groups=groups
+    )
     return chosen if (known & ~seen).all() else chosen[known & ~seen]
+
+
+def _relatives(
+    test: Samples, metadata: Metadata, run: Run | None, is_published: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Which samples the run was trained on, or has a near copy of among its exemplars; and the samples' groups."""
+    trained = run._trained_fingerprints(metadata.task) if run else np.zeros(0, np.int64)
+    seen = np.isin(sample_fingerprints(test.x).view(np.int64), trained)
+    if is_published:
+        return seen, None
+    both = join([test, *(run._exemplars(metadata.task) if run else [])])
+    links = relations(both.x, both.y, metadata.input, both.names)
+    is_trained = np.r_[seen, np.ones(len(both) - len(test), bool)]
+    return seen | (links @ is_trained)[: len(test)], groups_of(links)[: len(test)]
 
 
 def _labelled_for_stranger(data: Any, model: Model, bin_width: str | None) -> SampleSet:

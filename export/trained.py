@@ -39,7 +39,7 @@ class Trained:
             form = run.input
         else:
             self._reference = self.graph = round_weights(self.graph, bits)
-            form = form or round_input(run.input, run._examples(1).x[:SAMPLES_FOR_STEP])
+            form = form or round_input(run.input, (run._examples(1) or run._examples()).x[:SAMPLES_FOR_STEP])
             exact = is_exact(self.graph, steps, _largest_input(run, task, form), form.step or 1)
         self.input_shape, self.outputs, self.neurons = (
             form.shape,
@@ -78,7 +78,7 @@ def trace_in_torch(module: Extractor, batch: Batch, record: bool = False) -> Tra
 
 
 def _largest_input(run: Run, task: int | None, form: InputFormat) -> float:
-    raw = run.test_samples(task).x
+    raw = run._typical_samples(task).x
     samples = tuple(range(raw.ndim - len(form.shape)))
     return float(np.abs(form.preprocess(np.stack([raw.min(samples), raw.max(samples)]))).max())
 

@@ -12,19 +12,19 @@ def percent(value: float | None) -> str:
     return MISSING if value is None else f"{value:.1f}%"
 
 
-def interval(accuracy: float, samples: int) -> tuple[float, float]:
+def interval(accuracy: float, samples: float) -> tuple[float, float]:
     """Wilson's 95% interval around an accuracy in percent."""
     share, spread = accuracy / 100, 1.96**2 / samples
     half = math.sqrt(max(spread * share * (1 - share), 0) + spread**2 / 4)
     return 100 * (share + spread / 2 - half) / (1 + spread), 100 * (share + spread / 2 + half) / (1 + spread)
 
 
-def accuracy_of(accuracy: float | None, samples: int) -> str:
-    """As in "87.5% of 40 (74 to 95%)". Many samples need no interval."""
+def accuracy_of(accuracy: float | None, samples: int, independent: float | None = None) -> str:
+    """As in "87.5% of 40 (74 to 95%)". Related samples count as fewer `independent` ones. Many need no interval."""
     if accuracy is None or not samples:
         return percent(accuracy)
-    low, high = interval(accuracy, samples)
-    return f"{accuracy:.1f}% of {samples:,}" + f" ({abs(low):.0f} to {high:.0f}%)" * (samples < MANY_SAMPLES)
+    text, (low, high) = f"{accuracy:.1f}% of {samples:,}", interval(accuracy, independent or samples)
+    return f"{text} ({abs(low):.0f} to {high:.0f}%)" if (independent or samples) < MANY_SAMPLES else text
 
 
 def quantity(value: float | None, unit: str = "") -> str:

@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from nmcil.config.resolve import presets
     from nmcil.methods.learner import Learner, LearnerState
     from nmcil.store.run import Run
-    from nmcil.training.commands import learn, train
+    from nmcil.training.commands import train
     from nmcil.training.editing import forget, rename, undo
+    from nmcil.training.learning import learn
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Builder",
     "InputError",
@@ -34,7 +35,7 @@ _HOMES = {
     "Learner": "methods.learner",
     "LearnerState": "methods.learner",
     "Run": "store.run",
-    "learn": "training.commands",
+    "learn": "training.learning",
     "presets": "config.resolve",
     "train": "training.commands",
     "forget": "training.editing",

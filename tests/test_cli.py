@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -15,7 +16,7 @@ import cli
 import export
 from export.display.text import console
 from export.wording import quantity
-from nmcil import __version__
+from nmcil import Run, __version__
 
 TINY = ["--backbone", "mlp", "--width", "32", "--epochs", "2", "--set", "stage2_epochs=2"]
 NAMES = ["../x", "<b>", "[red]", "=1+1", "a\x1b[31m\nb", ":smile:", "猫"]
@@ -172,10 +173,9 @@ def test_overwriting_replaces_a_run_only_once_there_is_another(nmcil, run):
     nmcil("train", "--data", "missing.npz", "--out", run, "--overwrite", code=2)
     assert contents(run) == before
     (run / "notes.txt").write_text("mine")
-    assert "notes.txt" in nmcil("train", *TINY, "--out", run, "--overwrite", code=2).err
-    (run / "notes.txt").unlink()
     assert len(nmcil("train", *TINY, "--tasks", "1", "--out", run, "--overwrite", "--json")["tasks"]) == 1
     assert [path.name for path in run.parent.iterdir()] == [run.name]
+    assert (run / "notes.txt").read_text() == "mine"
 
 
 def test_python_callers_get_public_names_arguments_and_notebook_displays(run):
@@ -350,3 +350,24 @@ def test_training_that_cannot_work_stops_at_once(nmcil, setting, message):
 )
 def test_quantities(value, unit, text):
     assert quantity(value, unit) == text
+
+
+def test_overwriting_removes_only_the_exports_that_nobody_has_touched(nmcil, run):
+    for format in ("nir", "c"):
+        nmcil("export", run, "--format", format)
+    (main := next(run.glob("exports/*-c")) / "main.c").write_text("mine")
+    nmcil("train", *TINY, "--seed", "1", "--out", run, "--overwrite")
+    assert (
+        main.read_text() == "mine"
+        and main.with_name("nmcil.h").exists()
+        and not list(run.glob("exports/*.nir"))
+    )
+
+
+@pytest.mark.parametrize(("answer", "code", "tasks"), [("n", 1, 0), ("y", 0, 1)])
+def test_forget_asks_first_on_a_terminal(nmcil, run, monkeypatch, answer, code, tasks):
+    before = Run(run).tasks
+    monkeypatch.setattr(sys, "stdin", typed := io.StringIO(f"{answer}\n"))
+    typed.isatty = lambda: True
+    assert "cannot be undone" in nmcil("forget", run, "0", code=code).err
+    assert Run(run).tasks == before + tasks

@@ -25,29 +25,31 @@ def save_photos(folder, labels, count=10):
 
 
 @pytest.mark.parametrize("method", LEARNERS)
-def test_every_method_forgets_takes_more_samples_and_undoes_it_all(tmp_path, method):
+def test_every_method_forgets_takes_more_samples_and_undoes_what_it_may(tmp_path, method):
     run = train_tiny(tmp_path, method=method, **QUICK)
-    before, extractors = contents(tmp_path), len(run.network().extractors)
+    extractors = len(run.network().extractors)
 
     run = nmcil.forget(run, "1")
     assert run.class_names() == ["0", "2", "3"]
     np.testing.assert_array_equal(run.test_samples().x, stripes([0, 2, 3])["x_test"])
     assert run.test_samples().y.tolist() == [0] * 10 + [1] * 10 + [2] * 10
-    gone = {sample.tobytes() for sample in stripes([1])["x_train"]}
-    assert not gone & {sample.tobytes() for sample in run._examples().x}
+    before, stored = contents(tmp_path), b"".join(contents(tmp_path).values())
+    assert not any(
+        sample.tobytes() in stored for key in ("x_train", "x_test") for sample in stripes([1])[key]
+    )
+    assert all(sample.tobytes() in stored for sample in stripes([0])["x_test"])
 
-    run = nmcil.learn(nmcil.rename(run, "2", "two"), stripes([0, 3], count=20), update=True, quiet=True)
+    run = nmcil.learn(nmcil.rename(run, "2", "two"), stripes([0, 3], count=60), update=True, quiet=True)
     assert (run.class_names(), len(run.network().extractors)) == (["0", "two", "3"], extractors)
     run = nmcil.learn(run, stripes([1, 3]), update=True, quiet=True)
     assert run.class_names() == ["0", "two", "3", "1"]
     assert run.metrics["last_accuracy"] >= (40 if method == "finetune" else 80)
     assert export.evaluate(run)["accuracy"] == pytest.approx(run.metrics["last_accuracy"])
 
-    changes = [export.undo(run)["change"] for _ in range(4)]
-    assert [change.split()[3] for change in changes] == ["learning", "learning", "renaming", "forgetting"]
+    changes = [export.undo(run)["change"] for _ in range(3)]
+    assert [change.split()[3] for change in changes] == ["learning", "learning", "renaming"]
     assert contents(tmp_path).keys() == before.keys()
-    assert nmcil.Run(tmp_path).class_names() == list("0123")
-    with pytest.raises(nmcil.InputError, match="cannot be undone"):
+    with pytest.raises(nmcil.InputError, match="erased samples, so it cannot be undone"):
         nmcil.undo(run)
 
 

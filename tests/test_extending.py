@@ -167,6 +167,17 @@ def test_a_run_is_not_resumed_with_another_backbone_of_the_same_name(tmp_path):
         train_tiny(tmp_path / "run", backbone=backbone(9), tasks=1, resume=True)
 
 
+def test_a_run_that_stored_a_name_without_its_mark_is_resumed(tmp_path, monkeypatch):
+    exec(SWEEP, script := {"__name__": "earlier"})
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("nmcil.config.registry.mark_of", lambda choice: "")
+        earlier.setattr(methods, "given", {})
+        run = train_tiny(None, method=script["method"](1), tasks=1)
+    assert train_tiny(None, method=script["method"](1), tasks=1, resume=True).path == run.path
+    assert nmcil.learn(run, stripes([4]), quiet=True).tasks == 2
+
+
 NAMESAKES = """
 import argparse, functools, numpy, torch
 from nmcil.config.registry import methods

@@ -10,7 +10,10 @@ import torch
 from support.tiny import contents, stripes, train_tiny
 
 import export
+import hw_sim
 import nmcil
+from nmcil.methods.ridge_sums import RidgeSums
+from nmcil.store.migration import manifest_from_format_2
 
 FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("fixtures/*/*/run.json"))
 
@@ -20,7 +23,8 @@ def test_a_stored_run_and_its_exports_still_work(fixture, tmp_path):
     run = nmcil.Run(shutil.copytree(fixture, tmp_path / "run"))
     stored = json.loads((fixture / "metrics.json").read_text())
     assert run.metrics["accuracy_matrix"] == stored["accuracy_matrix"]
-    for task in stored["tasks"]:
+    erased = max((task["task"] for task in stored["tasks"] if "traces" in task), default=1)
+    for task in stored["tasks"][erased - 1 :]:  # those before have lost test samples
         assert export.evaluate(run, task=task["task"])["accuracy"] == pytest.approx(task["accuracy"])
 
     np.savez(tmp_path / "data.npz", **stripes())
@@ -60,8 +64,28 @@ def test_there_are_fixtures():
 
 @pytest.mark.parametrize("name", ["c", "speck", "xylo", "converted.nir", "converted.onnx"])
 def test_a_stored_export_verifies_without_its_run(name):
-    result = export.verify(Path(__file__).parent / "fixtures/exports-2" / name)
+    result = export.verify(Path(__file__).parent / "fixtures/exports-2" / name, trust=name == "c")
     assert not result["problems"]
     if all(each["status"] == "not run" for each in result["consumers"].values()):
         pytest.skip("its consumer is not installed")
     assert result["passed"]
+
+
+def test_the_sums_of_format_2_go_on_as_if_all_had_been_learnt_now(tmp_path):
+    """That format had the exemplars in the sums, and here has other samples in them too."""
+    stored = nmcil.Run(shutil.copytree(Path(__file__).parent / "fixtures/format-2/ridge", tmp_path / "run"))
+    run = nmcil.learn(stored, stripes([4]), ridge_penalty=0.1, quiet=True)
+    data, network, held_out = stripes(range(5)), run.network(), run._examples().x[:20]
+    trained = np.array(
+        [sample.tobytes() not in {each.tobytes() for each in held_out} for sample in data["x_train"]]
+    )
+    features = network.features(run.input.preprocess(data["x_train"][trained])).mean(0).detach()
+    sums = RidgeSums(features.shape[1], features.device)
+    sums.add(features, torch.eye(5)[data["y_train"][trained]], torch.full((130,), 1 / 26).double())
+    outputs = network.classifier(features).detach() / run.metrics["tasks"][-1]["logit_scale"]
+    torch.testing.assert_close(outputs, sums.solve(0.1).outputs(features).float(), atol=2e-3, rtol=0)
+
+
+def test_a_budget_of_format_2_keeps_its_xylo():
+    manifest = manifest_from_format_2({"settings": {"target": "xylo"}, "tasks": []})
+    assert "Audio 2" in hw_sim.load_target(manifest["settings"]["target"]).description

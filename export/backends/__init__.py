@@ -8,6 +8,7 @@ from export.backends.nir.file import NirFile
 from export.backends.onnx.file import OnnxFile
 from export.backends.speck.folder import SpeckFolder
 from export.backends.xylo.folder import XyloFolder
+from hw_sim.chip.target import SHORT_NAMES
 
 BACKENDS: dict[str, type[Backend]] = {
     "nir": NirFile,
@@ -23,4 +24,5 @@ def backend_of_path(path: Path) -> type[Backend] | None:
 
 
 def backend_of_target(target: str) -> type[Backend] | None:
+    target = SHORT_NAMES.get(target, target)
     return next((backend for backend in BACKENDS.values() if backend.target == target), None)

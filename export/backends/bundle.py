@@ -90,6 +90,9 @@ class Bundle(Backend):
         sealed = header.sealed(cls._digests(path, description, arrays)).model_dump(mode="json")
         (path / f"{cls.chip}.json").write_text(json.dumps(description | {KEY: sealed}, indent=1) + "\n")
 
+    def facts(self) -> dict[str, Any]:
+        return {"chip": self.chip}
+
     def digests(self) -> dict[str, str]:
         with self._reading():
             return self._digests(self.path, self.description, self.arrays)

@@ -49,6 +49,17 @@ def put_in_place(backend: type[Backend], draft: Path, path: Path, overwrite: boo
         file.unlink()
 
 
+def remove_unchanged(path: Path) -> None:
+    """Removes an export, unless someone has changed it or has put files of their own into its folder."""
+    for export in [] if path.is_symlink() else _exports_at(path):
+        files = own_files(export)
+        if all(files.values()) and (path.is_file() or set(path.iterdir()) <= files.keys()):
+            for file in files:
+                file.unlink()
+            if path.is_dir():
+                path.rmdir()
+
+
 def own_files(export: Backend) -> dict[Path, bool]:
     """The files of an export, and whether each is known to be as nmcil wrote it."""
     path, header = export.path, export.header

@@ -1,7 +1,7 @@
 """`forget`, `rename` and `undo`."""
 
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import nmcil
 from export.trained import open_run
@@ -16,12 +16,14 @@ class EditResult(TypedDict):
     task: int
     classes: list[str]
     accuracy: float
+    traces: NotRequired[list[str]]  # of forgotten samples in the weights: trained, calibrated or summed
 
 
 def forget(run: str | Path | Run, *classes: str) -> EditResult:
     """As `nmcil.forget`."""
     run = nmcil.forget(run, *classes)
-    return _result(run, f"Forgot {some_of(run.metrics['tasks'][-1]['forgotten'])}")
+    last = run.metrics["tasks"][-1]
+    return _result(run, f"Forgot {some_of(last['forgotten'])}") | {"traces": last["traces"]}
 
 
 def rename(run: str | Path | Run, old: str, new: str) -> EditResult:

@@ -11,6 +11,7 @@ from export.pricing import on_chip, tuning
 from export.samples import choose_samples, logits_of, run_of
 from export.trained import Trained
 from export.wording import interval
+from nmcil.errors import InputError
 
 CONFUSIONS = 10
 
@@ -38,6 +39,7 @@ class EvalResult(TypedDict):
     task: int
     data: str
     samples: int
+    independent_samples: float  # fewer, if some are related
     skipped: int
     seen_in_training: int
     accuracy: float | None
@@ -64,7 +66,10 @@ def evaluate(source: Source = None, data: Any = None, *, task: int | None = None
     stream = on_chip(folder, chosen, timed=False) if folder else None
     logits = stream.logits if stream and folder is model else logits_of(model, chosen)
     labels, names = chosen.labels, metadata.class_names
-    assert labels is not None
+    if labels is None:
+        raise InputError(
+            f"The test samples of task {metadata.task} were erased by `forget`. Give some with --data."
+        )
     pairs = Counter(zip(labels.tolist(), logits.argmax(1).tolist(), strict=True))
     confusions: list[Confusion] = [
         {"actual": names[actual], "predicted": names[predicted], "samples": count}
@@ -76,10 +81,11 @@ def evaluate(source: Source = None, data: Any = None, *, task: int | None = None
         "task": metadata.task,
         "data": chosen.origin,
         "samples": len(chosen),
+        "independent_samples": chosen.independent,
         "skipped": chosen.skipped,
         "seen_in_training": chosen.seen,
         "accuracy": chosen.accuracy(logits),
-        "interval": interval(chosen.accuracy(logits) or 0, len(chosen)),
+        "interval": interval(chosen.accuracy(logits) or 0, chosen.independent),
         "classes": [
             {"name": names[label], "samples": count, "accuracy": 100 * pairs[label, label] / count}
             for label, count in sorted(Counter(labels.tolist()).items())

@@ -10,12 +10,14 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from export.backends import BACKENDS, Backend, NirFile
+from export.backends.bundle import Bundle
 from export.backends.c.naming import check_name
 from export.backends.replacing import Occupied, put_in_place
+from export.commands.chip_export import try_on_chip
 from export.comparison import Comparison
 from export.converted import Converted
 from export.metadata import Header
-from export.models import Source, is_run, open_export
+from export.models import Source, check_no_reset, is_run, open_export
 from export.samples import choose_samples, probes
 from export.trace import Trace
 from export.trained import Trained, chosen_tasks, open_run
@@ -42,9 +44,11 @@ class ExportedFile(TypedDict):
     accuracy_before: NotRequired[float]
     accuracy_after: NotRequired[float | None]  # of what was written; None if that cannot be run here
     samples: NotRequired[int]
+    chip: NotRequired[str]  # that `accuracy_after` was simulated on, with no reset between the samples
     # Another framework's, beside the original on random events
     agreement: NotRequired[float | None]
     largest_error: NotRequired[float | None]
+    warnings: NotRequired[list[str]]  # reasons why the file may not be the network that was trained
 
 
 class ExportResult(TypedDict):
@@ -64,6 +68,7 @@ def export_run(
     plain: bool = False,
     streaming: bool = False,
     dt: float | None = None,
+    reset: str | None = None,
     overwrite: bool = False,
 ) -> ExportResult:
     """Writes a task's network (by default the last; "all" for each) into RUN/exports.
@@ -71,7 +76,8 @@ def export_run(
     `out` names the file or a folder. Without a `format`, its suffix decides, or else NIR is written.
     `bits` rounds the weights, `plain` leaves out what only serves importers' faults, and `streaming` gives one
     ONNX step. `name` starts the symbols of C. In place of a run, it converts a NIR file or graph that is stepped
-    by `dt`. `overwrite` replaces another export at the same path, but never a file that someone has changed.
+    by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
+    `overwrite` replaces another export at the same path, but never a file that someone has changed.
     """
     format, backend = _backend(format, out)
     variants = {flag: True for flag, given in {"plain": plain, "streaming": streaming}.items() if given}
@@ -88,7 +94,7 @@ def export_run(
     ending += backend.suffix or f"-{format}"
     bits = backend.bits if bits is None else bits
     if not is_run(run):
-        file = open_export(run, dt)
+        file = open_export(run, dt, reset)
         if not isinstance(file, NirFile) or task is not None:
             raise InputError(
                 f"{file.path} is not a run. Only a NIR file can be converted, and it has no tasks."
@@ -102,6 +108,7 @@ def export_run(
     if dt is not None:
         raise InputError("dt is for another framework's NIR file. Leave it out for a run.")
     run = open_run(run)
+    check_no_reset(run.path, reset)
     tasks = chosen_tasks(run, task)
     paths = _paths(out, run.path / "exports", [f"task-{number}{ending}" for number in tasks], backend)
     files, refusals = [], []
@@ -155,17 +162,21 @@ def _export(
     overwrite: bool,
     **extras: Any,
 ) -> ExportedFile:
-    metadata = trained.metadata.model_copy(update=variants)
+    metadata, accuracy = trained.metadata.model_copy(update=variants), None
+    if issubclass(backend, Bundle) and not backend.obstacles(trained.graph, metadata):
+        trial = try_on_chip(trained, backend)
+        metadata, accuracy, extras = trial.metadata, trial.accuracy, extras | trial.tuning
     if kept := trained.run._examples(metadata.task) if backend.learns else None:
         extras["examples"] = kept.x, kept.y
     with _writing(backend, trained.graph, metadata, path, overwrite, **extras) as size:
         result: Any = {"path": str(path), "task": metadata.task, "classes": trained.outputs, "bytes": size}
         if metadata.bits is None:
             return result
-        written, tested, accuracy = backend(path), choose_samples(trained, trained.run), None
-        with _measuring():
-            traces = map(written.as_written(trained.trace), tested.batches("Running", trained.neurons))
-            accuracy = tested.accuracy(np.concatenate([trace.logits for trace in traces]))
+        written, tested = backend(path), choose_samples(trained, trained.run)
+        if accuracy is None:
+            with _measuring():
+                traces = map(written.as_written(trained.trace), tested.batches("Running", trained.neurons))
+                accuracy = tested.accuracy(np.concatenate([trace.logits for trace in traces]))
         return result | {
             "bits": metadata.bits,
             "exact": metadata.exact,
@@ -206,6 +217,7 @@ def _convert(
         return result | {
             "agreement": figures.get("agreement"),
             "largest_error": figures.get("largest_error"),
+            "warnings": file.warnings,
             "approximations": backend.approximations(converted.graph, header),
             **written.facts(),
         }

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from nmcil.config.resolve import resolve_settings, validate
+from nmcil.config.suited import suited_preset
 from nmcil.data import Data, load_data
 from nmcil.errors import InputError
 
@@ -75,7 +76,7 @@ def inspect(
 
 def _load(source: Any, preset: str | Path | None, run: Any, changes: dict[str, Any]) -> Data:
     if run is None:
-        settings = resolve_settings(preset, changes, source)
+        settings = resolve_settings(preset or suited_preset(source, changes), changes, source)
         return load_data(source, settings, seed=settings.seed)
     if preset is not None:
         raise InputError("A run fixes how its input is prepared. Leave the preset out.")

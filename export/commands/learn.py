@@ -13,7 +13,7 @@ from export.pricing import default_target, price
 from export.samples import SampleSet, choose_samples
 from export.trained import Trained, open_run
 from nmcil.store.run import Run
-from nmcil.training.commands import settings_for_task
+from nmcil.training.learning import settings_for_task
 
 PRICED_SAMPLES, PRICED_NEURONS = 128, 2**21
 

@@ -7,11 +7,11 @@ from typing import Any, TypedDict
 import numpy as np
 
 import hw_sim
-from export.backends import NirFile
+from export.backends import NirFile, backend_of_target
 from export.budget import target_source
 from export.converted import Converted
 from export.models import Model, Source, is_run, open_model
-from export.pricing import CHIP_TARGETS, Targets, ask_backends, backend_for, load_targets, price
+from export.pricing import CHIP_TARGETS, Targets, ask_backends, load_targets, price
 from export.samples import SampleSet, as_events, choose_samples, looks_like_spikes, run_of
 from export.trained import Trained, chosen_tasks, open_run
 from nmcil.errors import InputError
@@ -52,6 +52,7 @@ def profile(
     events: bool = False,
     samples: int | None = None,
     dt: float | None = None,
+    reset: str | None = None,
     bin_width: str | None = None,
 ) -> ProfileResult | ProfilesByTask:
     """The counts and costs of a run's network, or of a NIR file or graph. With task="all", a list in `tasks`.
@@ -74,9 +75,9 @@ def profile(
 
     if is_run(source) and str(task).strip().lower() == "all":
         run = open_run(source)
-        each_task = [measure(open_model(run, number, dt)) for number in chosen_tasks(run, task)]
+        each_task = [measure(open_model(run, number, dt, reset)) for number in chosen_tasks(run, task)]
         return {"source": str(run.path), "tasks": each_task}
-    return measure(open_model(source, task, dt))
+    return measure(open_model(source, task, dt, reset))
 
 
 def _usual(source: Source) -> list[str]:
@@ -98,6 +99,7 @@ def profile_model(model: Model, samples: SampleSet, targets: Targets) -> Profile
     elif isinstance(model, NirFile):
         batches = (batch.values for batch in samples.batches("Profiling"))
         measured = hw_sim.profile(model.graph, batches, dt=model.dt, steps=samples.steps, targets=targets)
+        measured.warnings.extend(model.warnings)
         if any(chip.firmware for chip in load_targets(targets)):
             converted = Converted(model)
             ask_backends(measured, converted.graph, model.header or converted.header, samples)
@@ -119,7 +121,7 @@ def profile_model(model: Model, samples: SampleSet, targets: Targets) -> Profile
 def _ask_chips(profile: hw_sim.Profile, file: NirFile, samples: SampleSet) -> None:
     """Where `export` could convert the file for a chip, that chip is simulated too."""
     for name, estimate in profile.targets.items():
-        if estimate["runs"] and (backend := backend_for(name)):
+        if estimate["runs"] and (backend := backend_of_target(name)):
             try:
                 converted = Converted(file, backend.bits)
             except InputError:  # the chip may run more than we convert, such as loops

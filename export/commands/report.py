@@ -1,6 +1,7 @@
 """`report`: measuring runs for the page about them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypedDict
@@ -13,12 +14,13 @@ from export.commands.profile import profile_run
 from export.commands.verify import VerifyResult, verify
 from export.pricing import CHIP_TARGETS, default_target, load_targets
 from export.reporting.findings import SAMPLES, Findings
-from export.reporting.page import is_report, render
+from export.reporting.page import render
 from export.samples import choose_samples, logits_of
 from export.trained import Trained, open_run
 from nmcil.config.settings import Settings
 from nmcil.errors import InputError
 from nmcil.store.atomic import write_atomically
+from nmcil.store.files import MANIFEST, is_report
 from nmcil.store.run import Run
 
 COUNTED_NEURONS = 2**22  # in all samples together, so that a large network is run on fewer
@@ -36,7 +38,13 @@ def report(
 
     `target` is the device: by default that of the run's budget or chip, or else one that suits its neurons.
     """
-    return write_report([open_run(run) for run in runs or [None]], out, target)
+    return write_report([open_run(each) for run in runs or [None] for each in _seeds_of(run)], out, target)
+
+
+def _seeds_of(run: str | Path | Run | None) -> list[str | Path | Run | None]:
+    """The runs in a folder that `train` made with `seeds`, or else the run itself."""
+    found = sorted(Path(run).glob(f"seed-*/{MANIFEST}")) if isinstance(run, str | Path) else []
+    return [manifest.parent for manifest in found] or [run]
 
 
 def write_report(
@@ -52,11 +60,21 @@ def write_report(
         path /= "report.html"
     if path.exists() and not is_report(path):
         raise InputError(f"{path} already exists, and is not a report. Choose another name.")
-    write_atomically(path, render([_examine(run, target, verifications) for run in runs]))
+    findings = [_examine(*pair, target, verifications) for pair in zip(runs, _titles(runs), strict=True)]
+    write_atomically(path, render(findings))
     return {"path": str(path), "runs": [str(run.path) for run in runs]}
 
 
-def _examine(run: Run, target: str | Path | None, verifications: list[VerifyResult] | None) -> Findings:
+def _titles(runs: Sequence[Run]) -> list[str]:
+    """The folders' names, with their parents' where that tells them apart."""
+    paths = [run.path.resolve() for run in runs]
+    are_distinct = len({path.name for path in paths}) == len(paths)
+    return [path.name if are_distinct else f"{path.parent.name}/{path.name}" for path in paths]
+
+
+def _examine(
+    run: Run, title: str, target: str | Path | None, verifications: list[VerifyResult] | None
+) -> Findings:
     trained, settings = Trained(run), run.settings
     device = hw_sim.load_target(target or target_source(run) or _likely_device(settings))
     priced = device if device.has_energy else hw_sim.load_target(default_target(settings))
@@ -75,7 +93,15 @@ def _examine(run: Run, target: str | Path | None, verifications: list[VerifyResu
     if verifications is None:
         verifications = _verify_exports(trained, count)
     return Findings(
-        run, tested, logits_of(trained, tested), device.name, priced.name, profiles, verifications, spikes
+        run,
+        title,
+        tested,
+        logits_of(trained, tested),
+        device.name,
+        priced.name,
+        profiles,
+        verifications,
+        spikes,
     )
 
 
@@ -90,9 +116,12 @@ def _verify_exports(trained: Trained, samples: int) -> list[VerifyResult]:
     run = trained.run
     formats = [*["nir"] * (run.settings.max_spikes == 1), "onnx", *filter(None, [run.settings.chip])]
     with TemporaryDirectory() as folder:
-        exports = [
-            export_run(run, name, out=Path(folder, f"last{BACKENDS[name].suffix or name}"))
-            for name in formats
-            if not BACKENDS[name].obstacles(trained.graph, trained.header)
-        ]
+        exports = []
+        for name in formats:
+            with suppress(
+                InputError
+            ):  # the format cannot hold it, or its chip would do badly, as the page shows
+                exports.append(
+                    export_run(run, name, out=Path(folder, f"last{BACKENDS[name].suffix or name}"))
+                )
         return [verify(export["files"][0]["path"], run, samples=samples) for export in exports]

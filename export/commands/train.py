@@ -1,5 +1,6 @@
 """`train`: `nmcil.train` with what needs the simulator, and over several seeds."""
 
+import os
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, TypedDict
@@ -7,6 +8,7 @@ from typing import Any, TypedDict
 import nir
 
 import nmcil
+from export.backends.replacing import remove_unchanged
 from export.budget import keep_target, keep_within_budget
 from export.converted import register_backbone
 from nmcil.config.resolve import is_nir_file, resolve_settings
@@ -14,9 +16,9 @@ from nmcil.errors import InputError, Interrupted
 from nmcil.loop.processes import join_processes
 from nmcil.metrics import Metrics
 from nmcil.store.atomic import write_atomically
-from nmcil.store.files import MANIFEST, json_bytes
+from nmcil.store.files import MANIFEST, json_bytes, remove_reports
 from nmcil.store.writer import is_vacant
-from nmcil.training.commands import default_name, free_folder
+from nmcil.training.commands import choose_preset, default_name, free_folder
 
 
 class TrainResult(Metrics):
@@ -55,17 +57,21 @@ def train(
     Gives the `run`'s folder and its metrics. With `seeds`, it trains that many runs into OUT/seed-N, from the
     settings' seed upward, and gives their summary, which is also OUT/summary.json.
     """
-    if isinstance(settings.get("backbone"), nir.NIRGraph):
+    if is_graph := isinstance(settings.get("backbone"), nir.NIRGraph):
         settings["backbone"] = register_backbone(settings["backbone"])
-        resolved = resolve_settings(preset, settings, data)
-    elif is_nir_file((resolved := resolve_settings(preset, settings, data)).backbone):
+    chosen = preset or choose_preset(data, settings, out, resume and not overwrite)
+    resolved = resolve_settings(chosen, settings, data)
+    if is_nir_file(resolved.backbone) and not is_graph:
         register_backbone(resolved.backbone)
     options: dict[str, Any] = {"data": data, "resume": resume, "device": device, "quiet": quiet, **settings}
     options |= {"overwrite": overwrite, "after_task": keep_within_budget(resolved)}
 
     def train_one(folder: str | Path | None, **seed: Any) -> nmcil.Run:
         run = nmcil.train(preset, out=folder, **options | seed)
-        keep_target(run.path, resolved.target)
+        if os.environ.get("RANK", "0") == "0":
+            keep_target(run.path, resolved.target, replace=overwrite)
+            if overwrite:
+                remove_outdated(run)
         return run
 
     if seeds is None:
@@ -85,6 +91,13 @@ def train(
         summary = _summary(runs, numbers)
         processes.once(lambda: write_atomically(folder / "summary.json", json_bytes(summary)))
     return summary
+
+
+def remove_outdated(run: nmcil.Run) -> None:
+    """Removes the reports and the unchanged exports of the run that this one has replaced."""
+    remove_reports(run.path)
+    for path in sorted((run.path / "exports").glob("*")):
+        remove_unchanged(path)
 
 
 def _seeds_folder(out: str | Path | None, name: str, resume: bool) -> Path:

@@ -12,10 +12,13 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
+from export.backends import NirFile
 from export.backends.backend import Backend, Consumer
+from export.backends.bundle import Bundle
 from export.comparison import Comparison
 from export.metadata import Metadata
 from export.models import Source, open_export
+from export.pricing import tuning
 from export.samples import choose_samples, probes, run_of
 from export.trace import Batch, Runner, Trace
 from export.trained import Trained, open_run
@@ -46,6 +49,7 @@ class VerifyResult(TypedDict):
     exact: bool
     consumers: dict[str, Verdict]
     problems: list[str]
+    warnings: list[str]
     passed: bool
 
 
@@ -57,6 +61,7 @@ def verify(
     input: str | Path | np.ndarray | None = None,
     samples: int = SAMPLES,
     dt: float | None = None,
+    reset: str | None = None,
     bin_width: str | None = None,
     trust: bool = False,
 ) -> VerifyResult:
@@ -66,7 +71,7 @@ def verify(
     format's own definition: hw_sim for NIR, and onnx's evaluator for ONNX. A folder of C is built only
     if its code is what nmcil writes for the network in it, or with `trust`.
     """
-    exported = open_export(file, dt)
+    exported = open_export(file, dt, reset)
     exported.trusted = trust
     if (
         input is not None
@@ -103,6 +108,7 @@ def verify(
         "exact": exact,
         "consumers": verdicts,
         "problems": problems,
+        "warnings": exported.warnings if isinstance(exported, NirFile) else [],
         "passed": not problems and {each["status"] for each in verdicts.values()} - {"not run"} == {"passed"},
     }
 
@@ -206,8 +212,9 @@ def _changes(file: Backend, trained: Trained | None) -> list[str]:
     header = metadata or trained.metadata.model_copy(
         update={"plain": not any(n.endswith("_link") for n in digests)}
     )
+    chosen = tuning(type(file), trained) if isinstance(file, Bundle) else {}
     with TemporaryDirectory() as folder:
-        file.write(trained.graph, header, again := Path(folder, f"again{file.suffix}"))
+        file.write(trained.graph, header, again := Path(folder, f"again{file.suffix}"), **chosen)
         expected = type(file)(again).digests()
     changed = sorted(name for name in digests | expected if digests.get(name) != expected.get(name))
     if not changed and metadata is None:

@@ -18,13 +18,18 @@ def show_eval(result: Result, verbose: bool = False) -> None:
         rows = [[short_path(each["input"]), each["actual"], each["predicted"]] for each in shown]
         show_table(["Input", "Class", "Taken for"], rows, left=(0, 1, 2))
     say(f"{result['source']}, task {result['task']}, on the {result['data']}")
-    accuracy, on_chip = accuracy_of(result["accuracy"], result["samples"]), result["on_chip"]
+    accuracy, on_chip = (
+        accuracy_of(result["accuracy"], result["samples"], result["independent_samples"]),
+        result["on_chip"],
+    )
     if on_chip is None:
         say(f"Accuracy: {accuracy}", "bold")
     else:
         if on_chip["accuracy"] != result["accuracy"]:
             say(f"Accuracy as trained, each sample from rest: {accuracy}")
-        accuracy = accuracy_of(on_chip["accuracy"], on_chip["samples"])
+        accuracy = accuracy_of(
+            on_chip["accuracy"], on_chip["samples"], min(result["independent_samples"], on_chip["samples"])
+        )
         say(
             f"Accuracy on a simulated {result['chip'].title()}, back to back with no reset: {accuracy}",
             "bold",

@@ -19,7 +19,7 @@ def show_export(result: Result, verbose: bool = False) -> None:
         say_whole(f"Wrote {file['path']} ({contents}, {quantity(file['bytes'], 'B')})")
         if file.get("agreement") is not None:
             say(
-                f"On random events it picks the original's class for {percent(file['agreement'])}, "
+                f"On random events it picks the same class as the NIR file for {percent(file['agreement'])}, "
                 f"with a largest error of {file['largest_error']:.2g}."
             )
         if "bits" in file:
@@ -33,7 +33,13 @@ def show_export(result: Result, verbose: bool = False) -> None:
 def _show_rounding(file: Result, verbose: bool) -> None:
     measured = file["accuracy_after"] is not None
     after = accuracy_of(file["accuracy_after"], file["samples"]) if measured else "not measured"
-    say(f"Test accuracy: {after}, and {percent(file['accuracy_before'])} before rounding")
+    before = percent(file["accuracy_before"])
+    if chip := file.get("chip"):
+        say(
+            f"Test accuracy on a simulated {chip.title()}, back to back with no reset: {after}, and {before} as trained"
+        )
+    else:
+        say(f"Test accuracy: {after}, and {before} before rounding")
     if verbose:
         exact = "guaranteed" if file["exact"] else "not guaranteed: float32 may round a membrane"
         step = [("Input step", str(file["input_step"]))] if file["input_step"] else []

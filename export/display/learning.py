@@ -10,6 +10,11 @@ _METRICS = {
     "average_accuracy": "Average accuracy over the tasks",
     "average_forgetting": "Average forgetting",
 }
+_TRACES = {
+    "trained": "The weights were trained on them, and still hold what they learnt. Only a new run is free of that.",
+    "calibrated": "The backbone's weights were not trained on them, but its scales were set on some of them.",
+    "summed": "The classifier's sums still include some of them, as examples of no class.",
+}
 NAMES_SHOWN, LOSSES_SHOWN = 10, 5
 
 
@@ -23,7 +28,9 @@ def show_train(result: Result, verbose: bool = False) -> None:
     classes = sum(len(task["new_classes"]) for task in tasks)
     say(f"Learnt {counted(classes, 'class')} in {counted(len(tasks), 'task')}.", "bold")
     samples = sum(tasks[-1].get("class_samples", []))  # runs of format 1 did not count them
-    say(f"Test accuracy: {accuracy_of(result['last_accuracy'], samples)}")
+    say(
+        f"Test accuracy: {accuracy_of(result['last_accuracy'], samples, tasks[-1].get('independent_samples'))}"
+    )
     say_whole(f"Run: {result['run']}")
 
 
@@ -36,7 +43,13 @@ def show_learn(result: Result, verbose: bool = False) -> None:
     old = sum(last["class_samples"][: before["classes"]])
     rows = [
         ["Classes", str(before["classes"]), str(after["classes"])],
-        ["Test accuracy", *(accuracy_of(side["accuracy"], side["samples"]) for side in (before, after))],
+        [
+            "Test accuracy",
+            *(
+                accuracy_of(side["accuracy"], side["samples"], task.get("independent_samples"))
+                for side, task in zip((before, after), result["tasks"][-2:], strict=True)
+            ),
+        ],
         ["  on the old classes", percent(before["accuracy"]), accuracy_of(last["old_accuracy"], old)],
         ["  on the new classes", MISSING, accuracy_of(last["new_accuracy"], after["samples"] - old)],
         [f"Energy on {after['target']}", *(quantity(side["energy_j"], "J") for side in (before, after))],
@@ -62,10 +75,13 @@ def show_edit(result: Result, verbose: bool = False) -> None:
     say(
         f"It knows {counted(len(classes), 'class')}: {some_of(classes, len(classes) if verbose else NAMES_SHOWN)}."
     )
-    if result["change"].startswith("Forgot"):
+    if "traces" in result:
         say(
-            "Their outputs and exemplars are gone from the network and from new exports. The extractors "
-            "keep what they learnt, and the run's earlier tasks keep their samples, so that `nmcil undo` works."
+            "Their samples and file names are erased from the run. Earlier tasks and exports keep their outputs."
+        )
+        say(
+            " ".join(_TRACES[each] for each in result["traces"])
+            or "No weight that stays was trained on them."
         )
     say_whole(f"Run: {result['run']}")
 

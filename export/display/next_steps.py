@@ -5,8 +5,8 @@ from pathlib import Path
 
 from export.display.text import Result, say_whole
 
-_FORMATS = {"cortex-m4": "c", "speck": "speck", "xylo-audio3": "xylo"}  # of the targets that have their own
-_PRESETS = {"colour images": "photos", "sounds": "sounds"}  # for these kinds of data
+# Of the targets that have their own
+_FORMATS = {"cortex-m4": "c", "speck": "speck", "xylo": "xylo", "xylo-audio3": "xylo"}
 
 
 def show_next(words: list[str]) -> None:
@@ -14,11 +14,8 @@ def show_next(words: list[str]) -> None:
         say_whole(f"Next: {shlex.join(words)}")
 
 
-def after_inspect(
-    kind: str, source: str, preset: str | None, run: str | None, settings: list[str]
-) -> list[str]:
+def after_inspect(source: str, preset: str | None, run: str | None, settings: list[str]) -> list[str]:
     """The command that reads the data as `inspect` has."""
-    preset = preset or _PRESETS.get(kind)
     command = ["learn", run] if run else ["train", preset] if preset else ["train"]
     return ["nmcil", *command, "--data", source, *(word for each in settings for word in ("--set", each))]
 
@@ -29,7 +26,7 @@ def after(command: str, result: Result) -> list[str]:
         case _ if result.get("passed") is False:
             return []
         case "presets" | "demo":
-            return ["nmcil", "train", "photos", "--data", "FOLDER"]
+            return ["nmcil", "train", "--data", "FOLDER"]
         case "targets":
             return ["nmcil", "profile", "--target", "cortex-m4"]
         case "train" | "learn":

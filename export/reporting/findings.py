@@ -1,8 +1,10 @@
 """What a report measures of a run."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +32,7 @@ class Mistake(NamedTuple):
 @dataclass(frozen=True)
 class Findings:
     run: Run
+    title: str  # a report is passed on, so it holds no path above the run or its data
     tested: SampleSet
     logits: np.ndarray  # [samples, classes]
     device: str  # the target that it is meant for
@@ -59,6 +62,11 @@ class Findings:
         return matrix
 
     @property
+    def independent(self) -> float:
+        """The test samples' worth for an interval, which is less than their number if some are related."""
+        return self.tasks[-1].get("independent_samples", len(self.tested))
+
+    @property
     def wrong(self) -> int:
         return len(self.tested) - int(self.confusion.trace())
 
@@ -83,15 +91,25 @@ class Findings:
     def untested(self) -> list[str]:
         return [name for name, row in zip(self.names, self.confusion, strict=True) if not row.any()]
 
+    @cached_property
+    def files(self) -> list[str]:
+        """Each test sample's path from the folder of its task's classes, or else its number."""
+        files: list[str] = []
+        for part in self.run._samples("test"):
+            if part.names is None or not part:
+                files += [f"sample {len(files) + row}" for row in range(len(part))]
+            else:
+                root = os.path.commonpath([PurePath(name).parent for name in part.names])
+                files += [os.path.relpath(name, root) for name in part.names]
+        return files
+
     def mistakes(self, most: int) -> list[Mistake]:
         """Those that it is surest of, among which wrong labels are found."""
         predicted = self.logits.argmax(1)
         margins = self.logits.max(1) - self.logits[np.arange(len(predicted)), self.labels]
         wrong = np.flatnonzero(predicted != self.labels)
         return [
-            Mistake(
-                self.tested.raw[i], self.tested.name(i), self.names[self.labels[i]], self.names[predicted[i]]
-            )
+            Mistake(self.tested.raw[i], self.files[i], self.names[self.labels[i]], self.names[predicted[i]])
             for i in wrong[np.argsort(-margins[wrong], kind="stable")][:most]
         ]
 

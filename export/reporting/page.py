@@ -1,6 +1,6 @@
 """The report's page."""
 
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,7 +11,6 @@ from export.wording import YES_NO, accuracy_of, interval, percent, quantity
 from nmcil.data.sheet import legend
 from nmcil.text import counted, printable, some_of
 
-SIGNATURE = b'<!doctype html>\n<html lang="en" data-generator="nmcil">'
 _SHOWN = {"CHIPS_SHOWN": 6, "CLASSES_SHOWN": 14, "MISTAKES_SHOWN": 16}
 
 
@@ -28,11 +27,6 @@ def render(findings: list[Findings]) -> bytes:
     environment.filters |= {each.__name__: each for each in filters}
     page = environment.get_template("page.html")
     return page.render(runs=findings, plots=plots, YES_NO=YES_NO, **_SHOWN).encode()
-
-
-def is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(SIGNATURE)) == SIGNATURE
 
 
 def file_name(path: str) -> str:

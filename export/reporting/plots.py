@@ -69,7 +69,7 @@ def accuracy_of_runs(axes: Axes, runs: list[Findings]) -> None:
     for each in runs:
         _plot_by_task(axes, _by_task(each, "accuracy"))
     axes.set_ylabel("On the classes so far (%)")
-    _name_runs(axes, [str(each.run.path) for each in runs])
+    _name_runs(axes, [each.title for each in runs])
 
 
 @picture
@@ -78,7 +78,7 @@ def accuracy_against_energy(axes: Axes, runs: list[Findings]) -> None:
     for index, each in enumerate(runs):
         if energy := each.estimate["energy_j"]:
             axes.plot(energy, each.accuracy, "o", markersize=8, color=f"C{index}")
-            names.append(f"{each.run.path} on {each.target}")
+            names.append(f"{each.title} on {each.target}")
     axes.margins(0.2)
     axes.set(xlim=0, xlabel="Estimated energy a sample", ylabel="Test accuracy (%)")
     axes.xaxis.set_major_formatter(EngFormatter("J"))

@@ -18,7 +18,12 @@ WEIGHT_BITS = 8
 MOST_CLASSES = {"speck": 1024, "xylo": 16}
 SPECK_SIDE, SPECK_WIDTH, XYLO_INPUTS, XYLO_WIDTH = 128, 32, 16, 125
 AWAKE_RATE, WAKING_GAIN = 0.03, 1.25  # spikes for each neuron and step, and the factor of one try
-_UNSUITED_METHODS = {"alade": "adds a network", "der": "adds a network", "ridge": "fits biases"}
+_UNSUITED_METHODS = {
+    "alade": "adds a network",
+    "der": "adds a network",
+    "ridge": "fits biases",
+    "probe": "fits biases",
+}
 
 
 def speck(net: Builder) -> Graph:

@@ -131,7 +131,9 @@ class _Cutter:
                 whole if spikes == design.max_spikes else with_fewer_spikes(whole, self.samples, spikes)
             )
         )
-        first = self._judged("as trained", design, RidgeModel.of(learnt, session), None)
+        model = RidgeModel.of(learnt, session, self.x)
+        self.groups = model.rows.groups[model.exemplars]
+        first = self._judged("as trained", design, model, None)
         self.first = replace(first, point=replace(first.point, network=learnt.network))
 
     def tried(self, change: str, design: Design) -> Trial:
@@ -141,12 +143,13 @@ class _Cutter:
             self.backbone(design.max_spikes).finish(f"stage{design.stages}"), 1, self.samples, settings
         )
         model = RidgeModel([Extractor(graph, 1).to(self.x.device).eval()], self.session, self.x)
-        model.add(self.x, self.y)
+        model.add(self.x, self.y, self.groups)
         return self._judged(change, design, model, self.first.correct)
 
     def _judged(self, change: str, design: Design, model: RidgeModel, before: Tensor | None) -> Trial:
-        solution = model.sums.solve(self.session.settings.ridge_penalty)
-        outputs, learnt = model.held_out(solution), model.learnt(solution=solution)
+        solved = model.solve()
+        outputs = solved[1][model.exemplars]
+        learnt = model.learnt(solved=solved)
         correct = 100.0 * (outputs.argmax(1) == self.y).double()
         figures = paired(correct if before is None else before, correct)
         point = Point(learnt.network, change, self.price(learnt.network, self.priced), *figures)

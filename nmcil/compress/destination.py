@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nmcil.compress.journal import FOLDER, Journal
+from nmcil.compress.journal import Journal
 from nmcil.errors import InputError
 from nmcil.store.atomic import remove
-from nmcil.store.files import MANIFEST, METRICS, TENSORS
+from nmcil.store.files import MANIFEST, METRICS, SEARCH, TENSORS
 from nmcil.store.writer import _OUR_FILE, LOCK, Writer, is_vacant, writing
 
 TARGET_FOLDER = "target"  # in a run: the copy of a chip file of the user's own
@@ -24,7 +24,7 @@ def destination(out: Path, question: dict[str, Any], resume: bool) -> Iterator[t
     kept, nor is a folder that was made for nothing.
     """
     _check(out, Journal(out, question, resume))
-    is_ours = not out.exists() or (out / FOLDER).exists()
+    is_ours = not out.exists() or (out / SEARCH).exists()
     with writing(out) as writer:
         journal = Journal(out, question, resume)
         _check(out, journal)  # again, now that no other process can change it
@@ -50,15 +50,15 @@ def _check(out: Path, journal: Journal) -> None:
     if is_vacant(out):
         return
     names = {entry.name for entry in out.iterdir()} if out.is_dir() else {out.name, MANIFEST}
-    if FOLDER in names and MANIFEST in names and journal.written == manifest_digest(out):
+    if SEARCH in names and MANIFEST in names and journal.written == manifest_digest(out):
         return  # the best so far of a search that was stopped, and nothing has changed it since
-    if names <= _UNWRITTEN | ({FOLDER, METRICS, TARGET_FOLDER} if FOLDER in names else set()) and _only_ours(
+    if names <= _UNWRITTEN | ({SEARCH, METRICS, TARGET_FOLDER} if SEARCH in names else set()) and _only_ours(
         out
     ):
         return
     hint = (
         "Pass --resume to go on with its search, or choose"
-        if FOLDER in names and not journal.written
+        if SEARCH in names and not journal.written
         else "Choose"
     )
     raise InputError(f"{out} already exists. {hint} another --out.")

@@ -14,9 +14,8 @@ from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import make_extractor
 from nmcil.graph.storing import put_together, take_apart
 from nmcil.store.atomic import remove, write_atomically
-from nmcil.store.files import json_bytes, read_tensors, write_tensors
+from nmcil.store.files import SEARCH, json_bytes, read_tensors, write_tensors
 
-FOLDER = "unfinished-search"
 _INDEX = "rounds.json"
 _FIGURES = "change", "accuracy", "drop", "drop_error"
 
@@ -25,7 +24,7 @@ class Journal:
     """`question` is all that the rounds depend on. `written` identifies the run that they have led to so far."""
 
     def __init__(self, out: Path, question: dict[str, Any], resume: bool) -> None:
-        self.folder, self.question = out / FOLDER, json.loads(json.dumps(question))
+        self.folder, self.question = out / SEARCH, json.loads(json.dumps(question))
         self.entries: list[dict[str, Any] | None] = []
         self.written: str | None = None
         if resume and (self.folder / _INDEX).exists():

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from nmcil.data import Samples
+from nmcil.data.splitting import MAX_VALIDATION_SHARE, draw
 from nmcil.errors import InputError
 from nmcil.execution.network import Network
 from nmcil.loop.session import Session
-from nmcil.loop.tasks import MAX_VALIDATION_SHARE
 from nmcil.training.evaluation import HeldOut
 
 ENOUGH = 2000  # samples: they put a drop's standard error at 0.3 points near 98%, and at 0.7 near 90%
@@ -38,7 +38,8 @@ class Judge:
         taken, random = np.zeros(len(spare), bool), np.random.default_rng(0)
         for label in np.unique(spare.y):
             members = random.permutation(np.flatnonzero(spare.y == label))
-            taken[members[: min(quota, int(MAX_VALIDATION_SHARE * len(members)))]] = True
+            count = min(quota, int(MAX_VALIDATION_SHARE * len(members)))
+            taken[members] = draw(spare, members, count, largest_share=0)
         if not taken.any():
             return spare
         self.panels.append(HeldOut([spare[taken]]))

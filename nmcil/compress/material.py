@@ -11,6 +11,7 @@ from nmcil.data import Data, Samples, load_data
 from nmcil.errors import InputError
 from nmcil.loop.tasks import Task, fingerprint, make_task, stream
 from nmcil.store.run import Run, without_outputs
+from nmcil.store.samples import fingerprinted
 
 
 def training_samples(run: Run, earlier: bool) -> dict[int, Samples]:
@@ -36,8 +37,9 @@ def training_samples(run: Run, earlier: bool) -> dict[int, Samples]:
         source = record["source"]
         settings = validate(run._manifest["settings"] | source.get("settings", {}))
         if data := load(source["data"], source["fingerprint"], settings):
-            again, held = task(number, data, settings), run._samples("validation", number)[-1]
-            # The same validation samples show that the split and the labels are those of the run.
-            if np.array_equal(again.validation.x, held.x) and np.array_equal(again.validation.y, held.y):
-                found[number] = again.train
+            again, trained = task(number, data, settings), run._trained(number)[-1]
+            if trained is not None:
+                found[number] = again.train[np.isin(fingerprinted(again.train).x, trained.x)]
+            elif np.array_equal(again.validation.x, run._samples("validation", number)[-1].x):
+                found[number] = again.train  # the same validation samples show that the split is the run's
     return {number: part for number, part in found.items() if len(part)}

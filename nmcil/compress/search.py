@@ -19,10 +19,10 @@ from nmcil.compress.pace import Pace
 from nmcil.compress.steps import EASABLE, STEPS
 from nmcil.compress.student import macs, student
 from nmcil.data import Samples, sample_fingerprints
+from nmcil.data.samples import join
 from nmcil.execution.network import Network
 from nmcil.loop.session import Session
 from nmcil.methods.learner import LearnerState
-from nmcil.store.run import join
 from nmcil.training.evaluation import HeldOut
 
 KEEP = 0.5  # the share of the cost that a round aims to keep

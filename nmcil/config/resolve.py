@@ -52,6 +52,8 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
     if "backbone" in values:
         backbone = values["backbone"]
         values["backbone"] = str(backbone) if is_nir_file(backbone) else backbones.name_of(backbone)
+        if is_nir_file(backbone):
+            values.setdefault("normalize", False)  # its weights were not trained on this data's mean
         if values["backbone"].startswith("pretrained-"):
             chosen = [layer for layer in layers if "backbone" in layer][-1]
             values |= PRETRAINED_DEFAULTS | {

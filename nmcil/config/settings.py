@@ -138,6 +138,8 @@ class Settings(DataOptions):
         rule = self.model_dump(
             include={"decay", "threshold", "reset", "max_spikes", "synaptic_decay", "floor"}
         )
+        if self.chip == "speck" and self.floor is None:  # it never resets, so membranes must not sink
+            rule["floor"] = 0.0
         return Neuron(self.neuron, **rule)
 
     @model_validator(mode="after")

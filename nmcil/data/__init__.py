@@ -1,13 +1,13 @@
 """Reading data: named sets, arrays, and folders of images, recordings, sounds or series. See docs/data.md."""
 
 from nmcil.data.account import Account, Note
-from nmcil.data.checks import sample_fingerprints
 from nmcil.data.format import Binning, InputFormat
 from nmcil.data.front_end import FrontEnd
 from nmcil.data.inputs import read_inputs
 from nmcil.data.labels import class_key
 from nmcil.data.load import load_data, load_test_data
 from nmcil.data.options import DataOptions, parse_duration
+from nmcil.data.related import sample_fingerprints
 from nmcil.data.samples import Data, Samples
 from nmcil.data.sound import read_pcm
 from nmcil.data.sources import locate

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Converted
 
-_VERSION = 2  # raise it when a reader or the binning gives other frames
+_VERSION = 3  # raise it when a reader or the binning gives other frames
 _MAX_BYTES = 8 * 2**30  # CIFAR10-DVS at full size takes 3 GiB
 _FINDINGS = TypeAdapter(tuple[InputFormat, list[Note]])
 
@@ -29,7 +30,7 @@ def cached_recordings(
     """`convert_recordings`, from the cache if it is there. A damaged or unwritable cache costs only time."""
     if any(path.stat().st_size > 5 * MAX_EVENTS for path in paths):  # may be past the limit: do not hash it
         return convert_recordings(where, paths, options, like)
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "nmcil" / "frames"
+    folder = _folder()
     entry = folder / f"{_key(paths, options, like)}.npz"
     with suppress(ValueError, KeyError):
         stored = ArrayFile(entry)
@@ -48,6 +49,16 @@ def cached_recordings(
                 np.savez(draft, x=converted.x, findings=findings)
                 draft.replace(entry)
     return converted
+
+
+def clear_cache() -> None:
+    """All of it, since an entry does not show whose recordings it holds."""
+    if _folder().exists():
+        shutil.rmtree(_folder())
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "nmcil" / "frames"
 
 
 def _make_room(folder: Path, needed: int) -> None:

@@ -1,6 +1,5 @@
 """The checks on what is left after conversion, whichever reader it came from."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,30 +8,13 @@ import numpy as np
 from nmcil.data.account import Note
 from nmcil.data.format import InputFormat
 from nmcil.data.labels import class_key
-from nmcil.data.samples import Samples, blocks
-from nmcil.text import counted
+from nmcil.data.related import are_distinctive, sample_fingerprints
+from nmcil.data.samples import Samples
+from nmcil.errors import InputError
 
-_TOLERATED_COPIES = 0.01  # published sets have some: ten of CIFAR-100's test images are in its training set
+_TOLERATED_COPIES = 0.01  # published sets have some
 _MEASURED_VALUES = 2**20
 _ENOUGH_SAMPLES = 20  # to compare two splits closely
-
-
-def sample_fingerprints(x: np.ndarray) -> np.ndarray:
-    """A uint64 for each raw sample, which depends on its values alone and not on the array's type."""
-    digests: list[bytes] = []
-    for block in blocks(x):
-        values = np.ascontiguousarray(block, dtype=None if x.dtype == np.uint8 else "<f4")
-        rows = values.reshape(len(block), np.prod(x.shape[1:], dtype=int))
-        if x.dtype != np.uint8:
-            small = rows.clip(0, 255).astype(np.uint8)
-            digests += map(_digest, (b if (a == b).all() else a for a, b in zip(rows, small, strict=True)))
-        else:
-            digests += map(_digest, rows)
-    return np.frombuffer(b"".join(digests), "<u8")
-
-
-def _digest(row: np.ndarray) -> bytes:
-    return hashlib.sha256(row.data).digest()[:8]
 
 
 def check_samples(
@@ -53,23 +35,18 @@ def check_samples(
     if len(parts) == 2:
         train, test = parts.values()
         notes += [] if is_held_out else _unlike_splits(train, test, form)
-        notes += _copies(train, test, class_names)
+        notes += _in_two_classes(train, class_names)
     return notes
 
 
-def _names(split: str, part: Samples, chosen: np.ndarray) -> list[str]:
-    indices = np.flatnonzero(chosen)
-    return [f"{split} sample {i}" if part.names is None else str(part.names[i]) for i in indices]
-
-
 def _blank(parts: dict[str, Samples], form: InputFormat) -> list[Note]:
-    names = []
+    names: list[str] = []
     for split, part in parts.items():
         values = part.x.reshape(len(part), -1)
         if form.kind == "events":
-            names += _names(split, part, values.max(1) == 0)
+            names += part.described(values.max(1) == 0, f"{split} sample")
         elif len(form.shape) > 1:  # equal features are nothing odd
-            names += _names(split, part, values.min(1) == values.max(1))
+            names += part.described(values.min(1) == values.max(1), f"{split} sample")
     if not names:
         return []
     return [
@@ -97,26 +74,33 @@ def _similar_names(class_names: Sequence[str]) -> list[Note]:
     return [Note(text, True, tuple(name for names in alike for name in names))]
 
 
-def _copies(train: Samples, test: Samples, class_names: Sequence[str]) -> list[Note]:
-    notes = []
-    seen, tested = sample_fingerprints(train.x), sample_fingerprints(test.x)
-    if names := _names("test", test, np.isin(tested, seen)):
-        is_many = len(names) > _TOLERATED_COPIES * len(test)
-        text = f"The training data has copies of {counted(len(names), 'test sample')}"
-        text += f", such as {names[0]!r}, so the accuracy will be too high." if is_many else "."
-        notes.append(Note(text, is_many, tuple(names)))
-    order = np.lexsort((train.y, seen))
-    conflicts = order[1:][(np.diff(seen[order]) == 0) & (np.diff(train.y[order]) != 0)]
-    if len(conflicts) > _TOLERATED_COPIES * len(train):
-        is_conflict = np.isin(seen, seen[conflicts])
-        names = _names("training", train, is_conflict)
-        labels = np.unique(train.y[seen == seen[is_conflict][0]])
-        text = (
-            f"{len(names):,} training samples are in more than one class: {names[0]!r} is in "
-            f"{class_names[labels[0]]!r} and {class_names[labels[1]]!r}. Keep each in one."
-        )
-        notes.append(Note(text, True, tuple(names)))
-    return notes
+def _in_two_classes(samples: Samples, class_names: Sequence[str]) -> list[Note]:
+    """A few such samples are slips in the labels. A class that is there twice cannot be learnt."""
+    if not are_distinctive(samples.x):
+        return []
+    _, first, inverse = np.unique(sample_fingerprints(samples.x), return_index=True, return_inverse=True)
+    values, other = samples.x.reshape(len(samples), -1), samples.y[first[inverse]]
+    is_conflict = (other != samples.y) & (values.min(1) != values.max(1))
+    if (
+        is_conflict.sum() <= _TOLERATED_COPIES * len(samples)
+        and not is_repeated(samples.y, is_conflict).any()
+    ):
+        return []
+    row = int((is_conflict & is_repeated(samples.y, is_conflict)).argmax()) or int(is_conflict.argmax())
+    names = samples.described(np.isin(inverse, inverse[is_conflict]), "training sample")
+    text = (
+        f"{len(names):,} training samples are in more than one class: "
+        f"{samples.described(np.arange(len(samples)) == row, 'training sample')[0]!r} is in "
+        f"{class_names[other[row]]!r} and {class_names[samples.y[row]]!r}. Keep each in one."
+    )
+    if is_repeated(samples.y, is_conflict).any():
+        raise InputError(text)
+    return [Note(text, True, names)]
+
+
+def is_repeated(labels: np.ndarray, is_copy: np.ndarray) -> np.ndarray:
+    """For each sample, whether most of its class is copies."""
+    return (2 * np.bincount(labels, is_copy) > np.bincount(labels))[labels]
 
 
 def _channels(x: np.ndarray) -> np.ndarray:

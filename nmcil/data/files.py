@@ -103,6 +103,11 @@ class Listing:
         ]
 
     def _check_no_class_is_lost(self, homes: Collection[Path]) -> None:
+        for link in self.skipped.get(_DANGLING, []):
+            if link.parent in homes and not link.suffix:
+                raise InputError(
+                    f"{link} is {_DANGLING}, and could be a class. Restore its target, or remove it."
+                )
         empty = {path for path in self.skipped.get(_EMPTY, []) if path.parent in homes}
         for reason, paths in self.skipped.items():
             for path in paths if empty and reason != _NO_SAMPLE else []:

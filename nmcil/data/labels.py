@@ -1,6 +1,5 @@
-"""Class names, their order, and the seeded split of each class."""
+"""Class names, and their order."""
 
-import hashlib
 import re
 import unicodedata
 from collections import Counter
@@ -9,7 +8,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from nmcil.data.limits import MAX_CLASSES, check_limit
-from nmcil.data.samples import Samples
 from nmcil.errors import InputError
 
 _BLANKS = " \t\r\n\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
@@ -116,15 +114,3 @@ def _name(
         f"The {len(names)} class_names of {where} do not match its {len(labels)} labels, '{labels[0]}' to "
         f"'{labels[-1]}'. Give one name a label, in label order, or leave class_names out."
     )
-
-
-def hold_out(samples: Samples, class_names: list[str], fraction: float, seed: int) -> tuple[Samples, Samples]:
-    """Training and test samples. A class's split depends on the seed, its name and its size alone."""
-    is_test = np.zeros(len(samples), dtype=bool)
-    for label, name in enumerate(class_names):
-        members = np.flatnonzero(samples.y == label)
-        count = min(max(1, round(fraction * len(members))), len(members) - 1)
-        # A hash, since numpy does not promise the same random numbers in its next version.
-        stream = hashlib.shake_128(f"{seed}/{name}".encode()).digest(8 * len(members))
-        is_test[members[np.argsort(np.frombuffer(stream, "<u8"), kind="stable")[:count]]] = True
-    return samples[~is_test], samples[is_test]

@@ -14,14 +14,14 @@ from nmcil.data.analog import normalized
 from nmcil.data.checks import check_samples
 from nmcil.data.convert import convert
 from nmcil.data.format import InputFormat
-from nmcil.data.labels import hold_out
 from nmcil.data.options import DataOptions
-from nmcil.data.samples import Data, Samples, Source
-from nmcil.data.sources import read_source
+from nmcil.data.samples import Data, Samples, Source, join
+from nmcil.data.sources import is_published, read_source
+from nmcil.data.splitting import mend_split, split_anew
 from nmcil.errors import InputError
 
 _DEFAULTS = DataOptions()
-_HELD_OUT = "held out"
+HELD_OUT = "held out"
 
 
 def load_data(
@@ -31,6 +31,7 @@ def load_data(
 
     `source` is a name, a path, a Data, a mapping with the keys of an .npz, a pair (x, y), a torch Dataset of
     (sample, label), or a pair of those (train, test). Without a test split, each class is split by `seed`.
+    Related samples, such as copies, stay on one side.
     With `like`, the samples are converted to that format, which is then the result's `input`. A folder of
     samples is then one class, and the test part is empty if no class can spare a sample.
     """
@@ -38,20 +39,29 @@ def load_data(
         return replace(source, input=like) if like else source
     with reading():
         found = read_source(source, False, options, like)
-        if found.train is None:
-            raise InputError(f"{found.name} has only test data. Add a train folder, or x_train and y_train.")
-        train, test, split = _split(found, options, seed, is_new=like is None)
-        if untrained := np.setdiff1d(np.arange(len(found.class_names)), train.y).tolist():
+        parts, split = _given_split(found, options, is_new=like is None)
+        if untrained := np.setdiff1d(np.arange(len(found.class_names)), parts[0].y).tolist():
             raise InputError(
                 f"Class '{found.class_names[untrained[0]]}' of {found.name} has test samples but no training "
                 "samples. Add some, or remove the class."
             )
+        parts, form, notes = _convert(found, parts, options, like)
+        if len(parts) == 1:
+            *parts, related = split_anew(parts[0], found.class_names, form, options.test_fraction, seed)
+        elif isinstance(source, Data) or is_published(source):
+            related = []
+        else:
+            *parts, related = mend_split(
+                parts[0], parts[1], found.class_names, form, options.test_fraction, seed
+            )
+        train, test = parts
         if not test and like is None:
             raise _nothing_to_test(found)
-        (train, test), form, notes = _convert(
-            found, {"training": train, "test": test}, options, like, split.endswith(_HELD_OUT)
-        )
-        return Data(train, test, found.class_names, form, found.name, split, notes)
+        sides, is_held_out = {"training": train, "test": test}, split.endswith(HELD_OUT)
+        notes += related + check_samples(sides, found.class_names, form, like is not None, is_held_out)
+        log_warnings(notes)
+        form = like or _normalized(form, train, options)
+        return Data(train, test, found.class_names, form, found.name, split, (*found.notes, *notes))
 
 
 def load_test_data(
@@ -69,11 +79,14 @@ def load_test_data(
         parts = _by_pattern(found, options.test_pattern)
         if parts is None and options.test_pattern:
             found = read_source(source, True, options, like)
-        test = parts[1] if parts else found.test or _split(found, options, seed, is_new=False)[1]
+        given = parts[1] if parts else found.test
+        (test,), form, notes = _convert(found, [given or _training_part(found)], options, like)
+        if not given:
+            test = split_anew(test, found.class_names, form, options.test_fraction, seed)[1]
         if not test:
             raise _nothing_to_test(found)
-        (test,), form, _ = _convert(found, {"test": test}, options, like)
-        return test, found.class_names, form
+        log_warnings(notes + check_samples({"test": test}, found.class_names, form, like is not None))
+        return test, found.class_names, like or _normalized(form, test, options)
 
 
 @contextmanager
@@ -106,20 +119,28 @@ def _needs_no_conversion(given: InputFormat, like: InputFormat | None) -> bool:
     return like.model_dump(exclude=later_steps) == given.model_dump(exclude=later_steps)
 
 
-def _split(found: Source, options: DataOptions, seed: int, is_new: bool) -> tuple[Samples, Samples, str]:
-    """The training and the test samples, and how they were chosen. Later data need not match the pattern."""
-    assert found.train is not None
+def _training_part(found: Source) -> Samples:
+    if found.train is None:
+        raise InputError(f"{found.name} has only test data. Add a train folder, or x_train and y_train.")
+    return found.train
+
+
+def _given_split(found: Source, options: DataOptions, is_new: bool) -> tuple[list[Samples], str]:
+    """The training and the test samples, or all as one part, and how the test samples are chosen.
+
+    Later data need not match the pattern.
+    """
+    train = _training_part(found)
     if parts := _by_pattern(found, options.test_pattern):
-        return *parts, f"the files that match {options.test_pattern!r}"
+        return list(parts), f"the files that match {options.test_pattern!r}"
     if options.test_pattern and is_new:
         raise InputError(
             f"No file or folder of {found.name} matches test_pattern {options.test_pattern!r}. Write * for "
             "any text, as in '*_theo_*'."
         )
     if found.test:
-        return found.train, found.test, "its own split"
-    parts = hold_out(found.train, found.class_names, options.test_fraction, seed)
-    return *parts, f"{100 * options.test_fraction:g}% {_HELD_OUT}"
+        return [train, found.test], "its own split"
+    return [train], f"{100 * options.test_fraction:g}% {HELD_OUT}"
 
 
 def _by_pattern(found: Source, pattern: str | None) -> tuple[Samples, Samples] | None:
@@ -131,7 +152,7 @@ def _by_pattern(found: Source, pattern: str | None) -> tuple[Samples, Samples] |
     ]
     if not pattern or not parts:
         return None
-    pooled = Samples(*(np.concatenate([getattr(part, key) for part in parts]) for key in ("x", "y", "names")))
+    pooled = join(parts)
     root = os.path.commonpath([path.parent for path in pooled.x])
     below = [path.relative_to(root) for path in pooled.x]
     is_test = np.array(
@@ -145,18 +166,12 @@ def _nothing_to_test(found: Source) -> InputError:
 
 
 def _convert(
-    found: Source,
-    parts: dict[str, Samples],
-    options: DataOptions,
-    like: InputFormat | None,
-    is_held_out: bool = False,
-) -> tuple[list[Samples], InputFormat, tuple[Note, ...]]:
+    found: Source, parts: list[Samples], options: DataOptions, like: InputFormat | None
+) -> tuple[list[Samples], InputFormat, list[Note]]:
     log_warnings(found.notes)  # first, since they may explain a refusal
-    arrays, form, notes = convert(found, [part.x for part in parts.values() if part], options, like)
-    arrays += [arrays[0][:0]] * (len(parts) - len(arrays))
-    if like is None and options.normalize and form.kind == "analog":
-        form = normalized(form, arrays[0])
-    parts = {name: replace(part, x=x) for x, (name, part) in zip(arrays, parts.items(), strict=True)}
-    notes = notes + check_samples(parts, found.class_names, form, like is not None, is_held_out)
-    log_warnings(notes)
-    return list(parts.values()), form, (*found.notes, *notes)
+    arrays, form, notes = convert(found, [part.x for part in parts], options, like)
+    return [replace(part, x=x) for part, x in zip(parts, arrays, strict=True)], form, list(notes)
+
+
+def _normalized(form: InputFormat, samples: Samples, options: DataOptions) -> InputFormat:
+    return normalized(form, samples.x) if options.normalize and form.kind == "analog" else form

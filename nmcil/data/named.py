@@ -21,8 +21,8 @@ from nmcil.data.arrays import read_arrays
 from nmcil.data.files import has_samples, list_folder, subfolders
 from nmcil.data.folders import SPIKINGJELLY_EVENTS, Classes, labelled, read_folder
 from nmcil.data.format import CIFAR10_DVS
-from nmcil.data.labels import hold_out
 from nmcil.data.samples import Samples, Source
+from nmcil.data.splitting import hold_out
 from nmcil.errors import InputError
 
 _UNFINISHED = f"{SPIKINGJELLY_EVENTS}.building"  # there until SpikingJelly has written every recording

@@ -1,5 +1,6 @@
 """Labelled samples: as a source hands them over, and as the rest of nmcil takes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,17 +16,41 @@ class Samples:
 
     Analog samples are [N, C, H, W] or [N, features]; events are integer counts [N, T, C, H, W] or, for
     sound and series, [N, T, C]. `names` [N] are the samples' files, if they came from files.
+    Related samples share a number in `groups` [N]; without it, each stands alone.
     """
 
     x: np.ndarray
     y: np.ndarray
     names: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, index: slice | np.ndarray | list[int]) -> "Samples":
-        return Samples(self.x[index], self.y[index], None if self.names is None else self.names[index])
+        names, groups = (None if each is None else each[index] for each in (self.names, self.groups))
+        return Samples(self.x[index], self.y[index], names, groups)
+
+    def described(self, mask: np.ndarray, noun: str = "sample") -> tuple[str, ...]:
+        """The files of these samples, or else their numbers."""
+        rows = np.flatnonzero(mask).tolist()
+        return tuple(f"{noun} {row}" if self.names is None else str(self.names[row]) for row in rows)
+
+
+def join(parts: Sequence[Samples]) -> Samples:
+    """One part after another. No group reaches from one into the next."""
+    starts, names, groups = np.cumsum([0, *map(len, parts)]), None, None
+    if any(part.names is not None for part in parts):
+        names = np.concatenate([np.full(len(p), None) if p.names is None else p.names for p in parts])
+    if any(part.groups is not None for part in parts):
+        own = [np.arange(len(p)) if p.groups is None else np.unique_inverse(p.groups)[1] for p in parts]
+        groups = np.concatenate([start + each for start, each in zip(starts, own, strict=False)])
+    return Samples(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]), names, groups)
+
+
+def effective_count(groups: np.ndarray) -> float:
+    """How many independent samples these are worth, if a group's are right or wrong together (Kish, 1965)."""
+    return len(groups) ** 2 / max(float(np.square(np.unique_counts(groups)[1]).sum()), 1)
 
 
 @dataclass(frozen=True, eq=False)

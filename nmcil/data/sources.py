@@ -39,6 +39,11 @@ def locate(source: str | os.PathLike[str]) -> str:
     raise InputError(f"{text} does not exist. Give a folder, an .npz file or the name of a data set.")
 
 
+def is_published(source: Any) -> bool:
+    """Whether it is a named set. Its split is kept as it is, so that results compare with others'."""
+    return isinstance(source, str | os.PathLike) and locate(source) in NAMED_SETS
+
+
 def read_source(source: Any, test_only: bool, options: DataOptions, like: InputFormat | None) -> Source:
     """With `test_only`, the training part is read only if it is called that and there is no test part."""
     if isinstance(source, str | os.PathLike):

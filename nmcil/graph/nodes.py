@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Neuron:
     kind: Literal["lif", "relu", "integrator"] = "lif"
     decay: float = 0.5
     threshold: float = 1.0
-    reset: Any = "zero"  # or "subtract", or "delayed"
+    reset: Literal["zero", "subtract", "delayed"] = "zero"
     max_spikes: int = 1
     synaptic_decay: float = 0.0
     floor: float | None = None

@@ -124,6 +124,14 @@ class Session:
         device = self.processes.device
         return torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision(self.settings, device))
 
+    def mean_features(self, extractors: Sequence[nn.Module], raw: Tensor) -> Tensor:
+        """The time-mean features [samples, features] of raw samples, from these extractors side by side."""
+
+        def features(inputs: Tensor) -> Tensor:
+            return torch.cat([extractor(inputs) for extractor in extractors], dim=-1)
+
+        return self.infer(features, raw, label="Reading features").mean(0)
+
     @torch.no_grad()
     def infer(
         self, model: Callable[[Tensor], Tensor], raw: Tensor, moves: Tensor | None = None, label: str = ""

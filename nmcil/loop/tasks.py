@@ -11,9 +11,8 @@ import torch
 from nmcil.config.resolve import named_class_order
 from nmcil.config.settings import Settings
 from nmcil.data import Data, Samples
+from nmcil.data.splitting import LARGEST_VALIDATION_GROUP, MAX_VALIDATION_SHARE, draw
 from nmcil.errors import InputError, unknown
-
-MAX_VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -98,8 +97,9 @@ def make_task(
         members = np.flatnonzero(data.train.y == label)
         members = np.random.default_rng([settings.seed, outputs[label]]).permutation(members)
         held = min(settings.validation_per_class, int(MAX_VALIDATION_SHARE * len(members)))
-        validation.append(members[:held])
-        train.append(members[held:][: settings.samples_per_class])
+        is_held = draw(data.train, members, held, LARGEST_VALIDATION_GROUP)
+        validation.append(members[is_held])
+        train.append(members[~is_held][: settings.samples_per_class])
     names = [data.class_names[label] for label in new]
     test = np.flatnonzero(outputs[data.test.y] >= 0)
     if not len(test) and not known:
@@ -147,8 +147,8 @@ def _shifted(task: Task, settings: Settings) -> Task:
         if not len(x):
             return samples
         if settings.domain_shift == "rotate":
-            return Samples(rotate(torch.from_numpy(x), angle).numpy(), samples.y)
-        return Samples(x.reshape(*x.shape[:2], -1).take(pixels, axis=2).reshape(x.shape), samples.y)
+            return replace(samples, x=rotate(torch.from_numpy(x), angle).numpy())
+        return replace(samples, x=x.reshape(*x.shape[:2], -1).take(pixels, axis=2).reshape(x.shape))
 
     known, names = (0, task.new_classes) if task.number == 1 else (task.classes, [])
     return Task(task.number, known, names, shift(task.train), shift(task.validation), shift(task.test))

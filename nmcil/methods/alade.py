@@ -25,6 +25,7 @@ class Alade(Learner):
     def learn(self) -> LearnerState:
         settings, session = self.settings, self.session
         quota = class_quota(settings, self.task.classes)
+        self.require_exemplars()
         old = self.before.network.extractors if self.before else []
         if self.before and (memory := self.before.exemplars()):
             self.x, self.y = torch.cat([memory[0], self.x]), torch.cat([memory[1], self.y])

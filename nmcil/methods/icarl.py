@@ -20,6 +20,7 @@ class Icarl(Learner):
     def learn(self) -> LearnerState:
         settings, session, task = self.settings, self.session, self.task
         quota = class_quota(settings, task.classes)
+        self.require_exemplars()
         network = self.fixed_network()
         teacher = deepcopy(network).eval()
         if self.before and (memory := self.before.exemplars()):

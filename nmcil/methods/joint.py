@@ -8,6 +8,7 @@ from nmcil.methods.learner import LearnerState
 
 class Joint(Finetune):
     def learn(self) -> LearnerState:
+        self.require_exemplars()
         if self.before and (earlier := self.before.exemplars()):
             self.x, self.y = torch.cat([earlier[0], self.x]), torch.cat([earlier[1], self.y])
         self.before = None

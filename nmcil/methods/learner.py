@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -73,8 +74,28 @@ class Learner(ABC):
         if settings.pretrained:
             trunk = self.trunk or Trunk(self.backbone_graph(), settings.cache_mb)
             graph = adapter(Builder(trunk.shape, settings))
-        steps = self.x.shape[1] if self.inputs.form.kind == "events" else settings.time_steps
-        return make_extractor(graph or self.backbone_graph(), steps, trunk).to(self.processes.device)
+        return make_extractor(graph or self.backbone_graph(), self.time_steps(), trunk).to(
+            self.processes.device
+        )
+
+    def time_steps(self) -> int:
+        return self.x.shape[1] if self.inputs.form.kind == "events" else self.settings.time_steps
+
+    def groups(self) -> Tensor:
+        """For each of the task's samples, a number below their count, which it shares with its relatives."""
+        groups = self.task.train.groups
+        numbers = np.arange(len(self.y)) if groups is None else np.unique_inverse(groups)[1]
+        return torch.as_tensor(numbers, device=self.y.device)
+
+    def require_exemplars(self) -> None:
+        """For a method that would lose an old class of which it has no sample."""
+        kept = self.before.exemplars() if self.before else None
+        have = {*self.y.tolist(), *(kept[1].tolist() if kept else [])}
+        if missing := len(set(range(self.task.known)) - have):
+            raise InputError(
+                f"The method {self.settings.method} needs samples of each old class, and this run kept none of "
+                f"{missing} of them. Give some beside the new ones with --update, or learn with the run's own method."
+            )
 
     def backbone_graph(self) -> Graph:
         name = self.settings.backbone

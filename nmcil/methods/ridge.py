@@ -1,9 +1,10 @@
 """A closed-form classifier on frozen extractors (as in RanPAC: McDonnell et al., NeurIPS 2023).
 
-It keeps running sums, so the order of the classes does not matter, and none is forgotten. Exemplars are not
-needed for that. Those that it keeps let a class be reweighed or taken out exactly, and serve `fit` and exports.
+It is solved from sums over all samples so far, so the order of the classes does not matter, and none is
+forgotten. Exemplars are not needed for that. Those that it keeps serve `fit` and exports.
 """
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,46 +12,47 @@ from torch import Tensor
 from torch.nn import functional
 
 from nmcil.backbones.features import with_feature_layer
-from nmcil.errors import InputError
+from nmcil.config.resolve import is_nir_file
+from nmcil.data.samples import compact
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
 from nmcil.loop.session import Session
 from nmcil.methods.background import background_samples
-from nmcil.methods.exemplars import members_by_class
+from nmcil.methods.exemplars import class_quota, members_by_class
 from nmcil.methods.finetune import Finetune
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.ridge_sums import RidgeSums, Solution
+from nmcil.methods.ridge_sums import RidgeSums, Solution, one_hot, related_rows
 from nmcil.metrics import known_threshold
 from nmcil.store.files import Tensors, with_prefix_removed
 
 PREFIX = "model.ridge."
 LOGIT_SCALES = 2 ** torch.arange(0, 5.1, 0.25)
+MOST_ROWS = 4096  # past this, the features of half as many samples stay, and the others go into the sums
+LEAST_PENALTY = 0.3  # times features / samples. With few samples, cross-validation chooses far too little.
+SHARPNESS = 6  # turns outputs from 0 to 1 into soft votes
+UNEVEN = 1.25  # the ratio of two classes' sizes from which their outputs are evened out
 
 
 def has_sums(learnt: LearnerState) -> bool:
-    return f"{PREFIX}gram" in learnt.state
+    return f"{PREFIX}counts" in learnt.state
 
 
 class Ridge(Finetune):
     def learn(self) -> LearnerState:
-        extractors = self.before.network.extractors if self.before else [self.first_extractor()]
+        if not (self.before and has_sums(self.before)):
+            self.require_exemplars()
         model = (
-            RidgeModel.of(self.before, self.session)
+            RidgeModel.of(self.before, self.session, self.x)
             if self.before
-            else RidgeModel(extractors, self.session, self.x)
+            else RidgeModel([self.first_extractor()], self.session, self.x)
         )
-        if missing := self.task.known - int(model.counts.count_nonzero()):
-            raise InputError(
-                f"ridge starts from samples of each class, and this run kept none of {missing} of them. "
-                "Learn with the run's own method, or train again with exemplars or validation samples."
-            )
-        model.add(self.x, self.y)
+        model.add(self.x, self.y, self.groups())
         return model.learnt()
 
     def first_extractor(self) -> Extractor:
-        """A pretrained backbone is frozen as it is. Any other is first trained on this task."""
-        if self.settings.pretrained:
-            graph, steps = self.backbone_graph(), 1
+        """A backbone that comes with weights is frozen as it is. Any other is first trained on this task."""
+        if self.settings.pretrained or is_nir_file(self.settings.backbone):
+            graph, steps = self.backbone_graph(), self.time_steps()
         else:
             self.descend(network := self.fixed_network())
             graph, steps = network.extractors[0].graph(), network.time_steps
@@ -59,88 +61,124 @@ class Ridge(Finetune):
 
 
 @dataclass(frozen=True)
-class Kept:
-    """Raw samples that are in the sums, with their labels and features."""
+class Rows:
+    """The features of single samples, with their labels and the groups of related ones."""
 
-    x: Tensor
-    y: Tensor
     features: Tensor
+    labels: Tensor
+    groups: Tensor
 
-    def __getitem__(self, rows: Tensor) -> "Kept":
-        return Kept(self.x[rows], self.y[rows], self.features[rows])
+    def __getitem__(self, rows: Tensor) -> "Rows":
+        return Rows(self.features[rows], self.labels[rows], self.groups[rows])
 
 
 class RidgeModel:
-    """The sums for a list of extractors. A sample weighs 1 / the size of its class, so classes weigh alike."""
+    """All samples so far, for a list of extractors. A sample weighs 1 / the size of its class.
+
+    Samples are kept as `rows` while there is room, and only then go into `sums`. A row can be held out, weighed
+    anew or forgotten exactly, and a few more rows take less storage than new sums. `exemplars` are the rows
+    whose raw samples `x` are kept.
+    """
 
     def __init__(
         self, extractors: list[Extractor], session: Session, like: Tensor, state: Tensors | None = None
     ) -> None:
-        self.extractors, self.session = extractors, session
-        width = sum(extractor.feature_count for extractor in extractors)
-        self.kept = Kept(
-            like[:0], like.new_zeros(0, dtype=torch.long), like.new_zeros(0, width, dtype=torch.float32)
+        self.extractors, self.session, self.x, state = extractors, session, like[:0], state or {}
+        width, none = (
+            sum(extractor.feature_count for extractor in extractors),
+            like.new_zeros(0, dtype=torch.long),
         )
-        self.sums = RidgeSums.restored(state) if state else RidgeSums(width, like.device)
-        self.counts = state["counts"] if state else self.kept.y
+        self.sums = RidgeSums.restored(state) if "gram" in state else RidgeSums(width, like.device)
+        self.counts, self.exemplars = state.get("counts", none), state.get("exemplars", none)
+        features = state.get("features", like.new_zeros(0, width)).float()
+        self.rows = Rows(features, state.get("labels", none), state.get("groups", none))
+        self.background = state.get("background", features[:0]).float()
         if not state and (count := session.settings.background_samples):
-            features = self.features_of(background_samples(like, count))
-            self.sums.add(
-                features, self.kept.y.new_full((count,), -1), features.new_full((count,), 1 / count)
-            )
+            self.background = self.features_of(background_samples(like, count))
 
     @classmethod
-    def of(cls, learnt: LearnerState, session: Session) -> "RidgeModel":
-        """As the last task left it or, after another method, started from the exemplars."""
+    def of(cls, learnt: LearnerState, session: Session, like: Tensor) -> "RidgeModel":
+        """As the last task left it or, after another method, started from the exemplars. `like` are raw samples."""
         state, exemplars = with_prefix_removed(learnt.state, PREFIX), learnt.exemplars()
-        x, y = exemplars or (learnt.network.classifier.weight[:0], None)
-        model = cls(learnt.network.extractors, session, x, state)
-        if state and y is not None:
-            model.kept = Kept(x, y, state["features"])
-        elif y is not None:
-            model.add(x, y)
+        x, y = exemplars or (like[:0], like.new_zeros(0, dtype=torch.long))
+        model = cls(learnt.network.extractors, session, like, state)
+        if not state:
+            if exemplars:
+                model.add(x, y)
+            return model
+        model.x = x
+        if "labels" not in state:  # up to format 2, the rows were the exemplars, and were in the sums too
+            model.exemplars = torch.arange(len(y), device=y.device)
+            model.rows = Rows(model.rows.features, y, model.exemplars)
+            model.sums.add(model.rows.features, model.targets(y), -model.weights(y))
         return model
 
     def features_of(self, raw: Tensor) -> Tensor:
-        def features(inputs: Tensor) -> Tensor:
-            return torch.cat([extractor(inputs) for extractor in self.extractors], dim=-1)
+        return self.session.mean_features(self.extractors, raw)
 
-        return self.session.infer(features, raw, label="Reading features").mean(0)
-
-    def add(self, x: Tensor, y: Tensor, features: Tensor | None = None) -> None:
-        """More samples of a known class lower the weight of those of its earlier ones that were kept."""
-        features, again = (
-            self.features_of(x) if features is None else features,
-            self.kept[torch.isin(self.kept.y, y)],
-        )
-        self.sums.add(again.features, again.y, -self.weights(again.y))
-        added = y.bincount(minlength=len(self.counts))
+    def add(self, x: Tensor, y: Tensor, groups: Tensor | None = None) -> None:
+        """More samples of a known class lower the weight of its earlier rows."""
+        added, old = y.bincount(minlength=len(self.counts)), self.rows
         self.counts = functional.pad(self.counts, (0, len(added) - len(self.counts))) + added
-        self.sums.add(again.features, again.y, self.weights(again.y))
-        self.sums.add(features, y, self.weights(y))
-        parts = zip(vars(self.kept).values(), (x, y, features), strict=True)
-        self.kept = Kept(*(torch.cat([old, new]) if len(old) else new for old, new in parts))
+        numbers = torch.arange(len(y), device=y.device)
+        self.rows = Rows(
+            torch.cat([old.features, self.features_of(x)]),
+            torch.cat([old.labels, y]),
+            torch.cat(
+                [
+                    old.groups.unique(return_inverse=True)[1],
+                    len(old.groups) + (numbers if groups is None else groups),
+                ]
+            ),
+        )
+        self.x, self.exemplars = (
+            torch.cat([self.x, x]),
+            torch.cat([self.exemplars, len(old.labels) + numbers]),
+        )
 
     def drop(self, remaining: Tensor) -> None:
-        """Keeps only the classes of this mask. Samples of the others that were not kept become background."""
-        gone = self.kept[~remaining[self.kept.y]]
-        self.sums.add(gone.features, gone.y, -self.weights(gone.y))
-        self.sums.by_class, self.counts = self.sums.by_class[remaining], self.counts[remaining]
-        kept = self.kept[remaining[self.kept.y]]
-        self.kept = replace(kept, y=(remaining.cumsum(0) - 1)[kept.y])
+        """Keeps only the classes of this mask. What the sums hold of the others becomes background."""
+        self._keep(remaining[self.rows.labels])
+        self.rows = replace(self.rows, labels=(remaining.cumsum(0) - 1)[self.rows.labels])
+        self.sums.by_class = self.sums.by_class[remaining[: len(self.sums.by_class)]]
+        self.counts = self.counts[remaining]
+
+    def summed_counts(self) -> Tensor:
+        """How many samples of each class are in the sums."""
+        return self.counts - self.rows.labels.bincount(minlength=len(self.counts))
 
     def weights(self, labels: Tensor) -> Tensor:
         return 1 / self.counts[labels].double()
 
-    def held_out(self, solution: Solution) -> Tensor:
-        return solution.held_out(self.kept.features, self.kept.y, self.weights(self.kept.y)).float()
+    def targets(self, labels: Tensor) -> Tensor:
+        return one_hot(labels, len(self.counts))
 
-    def learnt(self, scale: float = 1, solution: Solution | None = None) -> LearnerState:
+    def solve(self) -> tuple[Solution, Tensor]:
+        """The classifier, and its outputs [rows, classes] for each row while that is left out with its group."""
+        sums, (features, labels, groups) = deepcopy(self.sums), vars(self.rows).values()
+        targets, weights, blanks = self.targets(labels), self.weights(labels), len(self.background)
+        sums.add(features, targets, weights)
+        sums.add(
+            self.background, targets.new_zeros(blanks, len(self.counts)), weights.new_ones(blanks) / blanks
+        )
+        samples = len(self.counts) ** 2 / float(
+            (1 / self.counts).sum()
+        )  # as many equal ones would tell as much
+        solution = sums.solve(
+            self.session.settings.ridge_penalty, LEAST_PENALTY * features.shape[1] / samples
+        )
+        outputs = solution.held_out(features, targets, weights, related_rows(groups, labels))
+        if self.counts.max() >= UNEVEN * self.counts.min() and targets.any(0).all():
+            # Without its only sample, a class would seem weaker than it is.
+            trust = 1 / (1 + self.counts[labels, None].double().square())
+            offsets = even_offsets(outputs.lerp(solution.outputs(features), trust), labels)
+            return replace(solution, bias=solution.bias + offsets), (outputs + offsets).float()
+        return solution, outputs.float()
+
+    def learnt(self, scale: float = 1, solved: tuple[Solution, Tensor] | None = None) -> LearnerState:
         """The logits are the outputs times the `scale` that makes their softmax fit the held-out samples."""
-        settings, labels = self.session.settings, self.kept.y
-        solution, notes = solution or self.sums.solve(settings.ridge_penalty), {}
+        (solution, outputs), labels, notes = solved or self.solve(), self.rows.labels, {}
         if len(labels):
-            outputs = self.held_out(solution)
             losses = [
                 functional.cross_entropy(s * outputs, labels, label_smoothing=1 / (1 + len(labels)))
                 for s in LOGIT_SCALES.tolist()
@@ -148,22 +186,60 @@ class RidgeModel:
             scale = float(LOGIT_SCALES[int(torch.stack(losses).argmin())])
             notes["known_threshold"] = known_threshold((scale * outputs).amax(1).tolist())
         notes |= {"ridge_penalty": solution.penalty, "logit_scale": scale}
-        quota = settings.memory_per_class or settings.memory // len(self.counts)
-        chosen = [
-            members[torch.randperm(len(members))[:quota]].sort().values
-            for members in members_by_class(labels)
-        ]
-        kept = self.kept[torch.cat(chosen) if chosen else labels]
-        state = self.sums.state() | {
-            "counts": self.counts,
-            "features": kept.features,
-            "scale": torch.tensor(scale),
-        }
+        self._make_room()
+        state = vars(self.rows) | {"features": _compact(self.rows.features), "background": self.background}
+        state |= {"counts": self.counts, "exemplars": self.exemplars, "scale": torch.tensor(scale)}
+        state |= self.sums.state() if self.sums.samples else {}
         classifier = linear((scale * solution.weight).float(), (scale * solution.bias).float())
         return LearnerState(
             Network(self.extractors, classifier).eval(),
             {PREFIX + name: tensor for name, tensor in state.items()}
-            | {"memory.x": kept.x, "memory.y": kept.y},
+            | {"memory.x": self.x, "memory.y": self.rows.labels[self.exemplars]},
             notes,
             frozen=True,
         )
+
+    def _make_room(self) -> None:
+        settings, labels, classes = self.session.settings, self.rows.labels, len(self.counts)
+        chosen = _some_of_each(labels[self.exemplars], class_quota(settings, classes))
+        self.x, self.exemplars = self.x[chosen], self.exemplars[chosen]
+        if len(labels) - len(self.exemplars) > MOST_ROWS:
+            stays = _some_of_each(labels, max(MOST_ROWS // 2 // classes, 2)).index_fill(
+                0, self.exemplars, True
+            )
+            self.sums.add(
+                self.rows.features[~stays], self.targets(labels[~stays]), self.weights(labels[~stays])
+            )
+            self._keep(stays)
+
+    def _keep(self, stays: Tensor) -> None:
+        kept = stays[self.exemplars]
+        self.rows, self.x, self.exemplars = (
+            self.rows[stays],
+            self.x[kept],
+            (stays.cumsum(0) - 1)[self.exemplars[kept]],
+        )
+
+
+def even_offsets(outputs: Tensor, labels: Tensor) -> Tensor:
+    """Offsets [classes] under which each class wins its share of held-out outputs, by Sinkhorn's iteration.
+
+    A class of few samples is fitted as well as any, but its output shrinks more on samples that it has not seen.
+    """
+    weights, logits = 1 / labels.bincount()[labels].double(), SHARPNESS * outputs
+    offsets = logits.new_zeros(logits.shape[1])
+    for _ in range(60):
+        offsets -= (weights @ (logits + offsets).softmax(1)).log()
+    return (offsets - offsets.mean()) / SHARPNESS
+
+
+def _some_of_each(labels: Tensor, count: int) -> Tensor:
+    """A mask of at most `count` random rows of each class."""
+    chosen = torch.zeros_like(labels, dtype=torch.bool)
+    for members in members_by_class(labels):
+        chosen[members[torch.randperm(len(members))[:count]]] = True
+    return chosen
+
+
+def _compact(features: Tensor) -> Tensor:
+    return torch.from_numpy(compact(features.cpu().numpy())).to(features.device)

@@ -1,5 +1,6 @@
-"""Ridge regression onto one-hot labels, from sums that can be added to in any order."""
+"""Ridge regression, from sums that can be added to in any order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,8 @@ PENALTIES = torch.logspace(-3, 2, 21, dtype=torch.float64)
 VARIANCE_FLOOR = (
     0.1  # of the mean variance, so that standardising does not blow up a feature that seldom fires
 )
+LARGEST_GROUP = 1024
+MOST_LEVERAGE = 0.9999
 MOST_FREEDOM = 0.98  # of the samples. Nearer to interpolation, the residual is lost in the sums' rounding.
 
 
@@ -27,17 +30,26 @@ class Solution:
     whitening: Tensor
     total_weight: float
 
-    def held_out(self, features: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """Each sample's outputs, had it been left out of the sums."""
-        features = features.double()
-        spread = ((features - self.mean) @ self.whitening).square().sum(1)
-        leverage = (weights * (1 + spread) / self.total_weight).clamp(max=0.999)[:, None]
-        targets = functional.one_hot(labels, len(self.bias))
-        return (features @ self.weight.T + self.bias - leverage * targets) / (1 - leverage)
+    def outputs(self, features: Tensor) -> Tensor:
+        return features.double() @ self.weight.T + self.bias
+
+    def held_out(
+        self, features: Tensor, targets: Tensor, weights: Tensor, groups: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """Each sample's outputs, had it been left out of the sums. `groups` list rows that are left out together."""
+        residuals, shares = targets - self.outputs(features), weights / self.total_weight
+        white = (features.double() - self.mean) @ self.whitening
+        leverage = (shares * (1 + white.square().sum(1))).clamp(max=MOST_LEVERAGE)
+        outputs = targets - residuals / (1 - leverage[:, None])
+        for rows in groups:
+            influence = MOST_LEVERAGE * (1 + white[rows] @ white[rows].T) * shares[rows]
+            remainder = torch.eye(len(rows), device=influence.device) - influence
+            outputs[rows] = targets[rows] - torch.linalg.solve(remainder, residuals[rows])
+        return outputs
 
 
 class RidgeSums:
-    """Weighted sums over samples x with a 1 appended: `gram` of x x^T, and `by_class` of x for each class."""
+    """Weighted sums over samples x with a 1 appended: `gram` of x x^T, and `by_class` of x times each target."""
 
     def __init__(self, features: int, device: torch.device) -> None:
         self.gram = torch.zeros(features + 1, features + 1, dtype=torch.float64, device=device)
@@ -61,21 +73,21 @@ class RidgeSums:
         }
 
     @torch_threads()
-    def add(self, features: Tensor, labels: Tensor, weights: Tensor) -> None:
-        """A label of -1 is no class: all its targets are 0. Negative weights take samples out again."""
+    def add(self, features: Tensor, targets: Tensor, weights: Tensor) -> None:
+        """`targets` [samples, classes] may bring new classes. Negative weights take samples out again."""
         rows = functional.pad(features.double(), (0, 1), value=1)
         weighted = rows * weights[:, None]
         self.gram.addmm_(weighted.T, rows)
-        missing = max(0, int(labels.max()) + 1 - len(self.by_class)) if len(labels) else 0
-        self.by_class = functional.pad(self.by_class, (0, 0, 0, missing))
-        self.by_class.index_add_(0, labels[labels >= 0], weighted[labels >= 0])
+        missing = targets.shape[1] - len(self.by_class)
+        self.by_class = functional.pad(self.by_class, (0, 0, 0, missing)) + targets.double().T @ weighted
         self.samples += int(weights.sign().sum())
 
     @torch_threads()
-    def solve(self, penalty: float | None = None) -> Solution:
+    def solve(self, penalty: float | None = None, least_penalty: float = 0) -> Solution:
         """Minimises the weighted mean squared error plus penalty * |W|^2, for W on standardised features.
 
-        Without a penalty, generalised cross-validation (Golub, Heath and Wahba, 1979) chooses one.
+        Without a penalty, generalised cross-validation (Golub, Heath and Wahba, 1979) chooses one for one-hot
+        targets, from `least_penalty` up.
         """
         total = float(self.gram[-1, -1])
         mean, shares = self.gram[-1, :-1] / total, self.by_class[:, -1] / total
@@ -86,8 +98,9 @@ class RidgeSums:
         spectrum, axes = spectrum.double().clamp(min=0), axes.double() / scale[:, None]
         cross = (self.by_class[:, :-1] / total - shares.outer(mean)) @ axes
         if penalty is None:
-            penalty = self._cross_validated(
-                spectrum, cross.square().sum(0), float((shares * (1 - shares)).sum())
+            target_variance = float((shares * (1 - shares)).sum())
+            penalty = max(
+                self._cross_validated(spectrum, cross.square().sum(0), target_variance), least_penalty
             )
         weight = (cross / (spectrum + penalty)) @ axes.T
         return Solution(
@@ -104,3 +117,18 @@ class RidgeSums:
 
     def _upper(self) -> Tensor:
         return torch.ones_like(self.gram, dtype=torch.bool).triu_()
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """A label of -1 is no class: all its targets are 0."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).double()
+
+
+def related_rows(groups: Tensor, labels: Tensor) -> list[Tensor]:
+    """The rows of each group of several. One that is most of its class, as one long recording is, comes in parts."""
+    order, class_sizes, parts = groups.argsort(stable=True), labels.bincount().tolist(), []
+    for rows in order.split(groups.unique(return_counts=True)[1].tolist()):
+        if len(rows) > 1:
+            is_most = 2 * len(rows) > class_sizes[int(labels[rows[0]])]
+            parts += rows.tensor_split(max(3 if is_most else 1, -(-len(rows) // LARGEST_GROUP)))
+    return [rows for rows in parts if len(rows) > 1]

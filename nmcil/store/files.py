@@ -11,15 +11,28 @@ from torch import Tensor
 
 from nmcil.errors import InputError
 from nmcil.store.atomic import write_atomically
-from nmcil.store.migration import manifest_from_format_1, tensors_from_format_1
+from nmcil.store.migration import manifest_from_format_1, manifest_from_format_2, tensors_from_format_1
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "run.json"
 METRICS = "metrics.json"
 CURVES = "curves.csv"
 TENSORS = "tensors"
+SEARCH = "unfinished-search"  # the journal of a `fit` that was stopped
+_REPORT_START = b'<!doctype html>\n<html lang="en" data-generator="nmcil">'
 
 Tensors = dict[str, Tensor]
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_REPORT_START)) == _REPORT_START
+
+
+def remove_reports(folder: Path) -> None:
+    for page in folder.glob("*.html"):
+        if page.is_file() and is_report(page):
+            page.unlink()
 
 
 def json_bytes(content: Any) -> bytes:
@@ -72,6 +85,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError):
+        if seeds := sorted(folder.glob(f"seed-*/{MANIFEST}")):
+            raise InputError(
+                f"{folder} holds a run for each seed. Name one, such as {seeds[0].parent}."
+            ) from None
         cause = f"it has no {MANIFEST}" if folder.exists() else "there is no such folder"
         raise InputError(f"{folder} is not a run: {cause}. `nmcil train` makes one.") from None
     except OSError as error:
@@ -87,7 +104,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         )
     if content.pop("checksum", None) != _checksum(content):
         raise _damaged(path)
-    return manifest_from_format_1(content) if content.pop("format_version") == 1 else content
+    for migrate in [manifest_from_format_1, manifest_from_format_2][content.pop("format_version") - 1 :]:
+        content = migrate(content)
+    return content
 
 
 def _digest(content: bytes) -> str:

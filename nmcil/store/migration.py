@@ -1,4 +1,4 @@
-"""Reading runs of format 1, which described an extractor as a list of stages. Their files are never rewritten."""
+"""Reading runs of earlier formats. Format 1 described an extractor as a list of stages."""
 
 import re
 from itertools import count
@@ -19,6 +19,16 @@ def manifest_from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
             {"graph": _graph(old, manifest["input"]["shape"], neuron), "file": old["file"]}
             for old in task["extractors"]
         ]
+    return manifest
+
+
+def manifest_from_format_2(manifest: dict[str, Any]) -> dict[str, Any]:
+    for settings in [
+        manifest["settings"],
+        *(task["source"].get("settings", {}) for task in manifest["tasks"]),
+    ]:
+        if str(settings.get("target")).lower() == "xylo":  # which then was the older chip
+            settings["target"] = "xylo-audio2"
     return manifest
 
 

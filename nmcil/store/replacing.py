@@ -1,4 +1,4 @@
-"""Overwriting a run."""
+"""Overwriting a run. The new one is trained in a folder inside it, and takes its place only when it is complete."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,36 +6,42 @@ from pathlib import Path
 
 from nmcil.errors import InputError
 from nmcil.store.atomic import remove
-from nmcil.store.files import MANIFEST, METRICS, TENSORS
-from nmcil.store.writer import is_vacant, writing
-from nmcil.text import some_of
+from nmcil.store.files import copy_tensors, read_manifest
+from nmcil.store.writer import Writer, checkpoints, tensor_files, writing
 
-_OURS = {MANIFEST, METRICS, TENSORS, "curves.csv", "target", "exports"}
-_OURS |= {"report.html", "comparison.html", "fit.png"}
+REPLACEMENT = ".replacement"
 
 
 @contextlib.contextmanager
-def replacing(path: Path, resume: bool) -> Iterator[None]:
-    """Sets the run at `path` aside. It is deleted once another has taken its place, and otherwise comes back."""
-    if resume:
-        raise InputError("--overwrite starts again, and --resume goes on. Keep one.")
-    if not (path / MANIFEST).is_file():
-        yield
-        return
-    if others := sorted(each.name for each in path.glob("[!.]*") if each.name not in _OURS):
-        raise InputError(
-            f"{path} also holds {some_of(others)}. Move that out first, or choose another --out."
-        )
-    with writing(path):  # refuses a run that another process is writing
-        path = path.resolve()
-    aside = path.with_name(f".{path.name}.replaced")
-    remove(aside)
-    path.rename(aside)
-    try:
-        yield
-    finally:
-        if is_vacant(path):
-            remove(path)
-            aside.rename(path)
-        else:
-            remove(aside)
+def replacing(path: Path, resume: bool) -> Iterator[Path]:
+    """Gives the folder to train in. With `resume`, that holds what an earlier try has left.
+
+    Only the old run's manifest, metrics and tensors are replaced. Any other file in its folder stays.
+    """
+    draft = path / REPLACEMENT
+    with writing(path, reads=False) as writer:
+        if not resume:
+            remove(draft)
+        try:
+            yield draft
+        except BaseException:
+            if not _holds_work(draft):
+                remove(draft)
+            raise
+        _move_in(draft, writer)
+
+
+def _holds_work(draft: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(checkpoints(draft) or read_manifest(draft)["tasks"])
+    return False
+
+
+def _move_in(draft: Path, writer: Writer) -> None:
+    """The draft stays whole until the manifest has been replaced, so a kill here loses neither run."""
+    manifest = read_manifest(draft)
+    for name in tensor_files(manifest):
+        copy_tensors(draft, name, writer.path)
+    writer.drop_checkpoints()
+    writer.commit(manifest)
+    remove(draft)

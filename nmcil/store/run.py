@@ -1,6 +1,5 @@
 """Reading a run."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from nmcil.config.resolve import validate
 from nmcil.data import InputFormat, Samples
+from nmcil.data.samples import join
 from nmcil.errors import InputError
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import Trunk, make_extractor
@@ -18,6 +18,8 @@ from nmcil.graph import Graph
 from nmcil.graph.storing import put_together
 from nmcil.metrics import Metrics, summarise
 from nmcil.store.files import MANIFEST, Tensors, curves, read_manifest, read_tensors
+from nmcil.store.samples import NO_CLASS, samples_in, trained_in
+from nmcil.store.state import read_state
 
 RUNS = Path("runs")
 
@@ -91,18 +93,21 @@ class Run:
         """One part for each task, without the classes that were forgotten since."""
         parts: list[Samples] = []
         for record in self._records(task):
-            stored = read_tensors(self.path, record[split])
-            names = (
-                np.array(json.loads(stored["names"].numpy().tobytes()), object) if "names" in stored else None
-            )
             parts = [without_outputs(part, record.get("dropped", [])) for part in parts]
-            parts.append(Samples(stored["x"].numpy(), stored["y"].numpy(), names))
+            parts.append(samples_in(read_tensors(self.path, record[split])))
+        return parts
+
+    def _trained(self, task: int | None = None) -> list[Samples | None]:
+        """For each task, the fingerprints of the samples that it trained on. Format 1 did not record them."""
+        parts: list[Samples | None] = []
+        for record in self._records(task):
+            dropped = record.get("dropped", [])
+            parts = [part and replace(part, y=renumbered(part.y, dropped)) for part in parts]
+            parts.append(trained_in(read_tensors(self.path, record["test"])))
         return parts
 
     def _trained_fingerprints(self, task: int | None = None) -> np.ndarray:
-        """Of the samples that were trained on. Runs of format 1 did not record them."""
-        stored = (read_tensors(self.path, record["test"]).get("trained") for record in self._records(task))
-        return np.concatenate([np.zeros(0, np.int64), *(each.numpy() for each in stored if each is not None)])
+        return np.concatenate([np.zeros(0, np.int64), *(part.x for part in self._trained(task) if part)])
 
     def _test_features(self) -> list[list[Tensor]]:
         files = self._records(None)[-1].get("features", [])
@@ -110,18 +115,21 @@ class Run:
 
     def _examples(self, task: int | None = None) -> Samples:
         """The raw samples that it keeps and that are not for testing: validation samples, then exemplars."""
-        state, parts = (
-            read_tensors(self.path, self._records(task)[-1]["state"]),
-            self._samples("validation", task),
-        )
-        if "memory.y" in state:
-            parts.append(
-                Samples(state["memory.x"].numpy(), state["memory.y"].numpy())[state["memory.y"].numpy() >= 0]
-            )
-        return join(parts)
+        return join([*self._samples("validation", task), *self._exemplars(task)])
 
-    def _state(self) -> Tensors:
-        return read_tensors(self.path, self._records(None)[-1]["state"])
+    def _typical_samples(self, task: int | None = None) -> Samples:
+        """The task's test samples or, where `forget` has erased them all, the last task's. For costs and ranges."""
+        return self.test_samples(task) or self.test_samples()
+
+    def _exemplars(self, task: int | None = None) -> list[Samples]:
+        """One part, or none if the method keeps no memory."""
+        if "memory.y" not in (state := self._state(task)):
+            return []
+        memory = Samples(state["memory.x"].numpy(), state["memory.y"].numpy())
+        return [memory[memory.y >= 0]]
+
+    def _state(self, task: int | None = None) -> Tensors:
+        return read_state(self.path, [record["state"] for record in self._records(task)])
 
     def _records(self, task: int | None) -> list[dict[str, Any]]:
         if not self.tasks:
@@ -133,19 +141,16 @@ class Run:
         return self._manifest["tasks"][:task]
 
 
-def join(parts: list[Samples]) -> Samples:
-    names = [np.full(len(part), None) if part.names is None else part.names for part in parts]
-    return Samples(
-        *(np.concatenate(arrays) for arrays in ([p.x for p in parts], [p.y for p in parts], names))
-    )
-
-
 def without_outputs(samples: Samples, dropped: Sequence[int]) -> Samples:
     """The samples of the other classes, numbered as they are once these outputs are gone."""
     if not dropped:
         return samples
     kept = samples[~np.isin(samples.y, dropped)]
-    return replace(kept, y=kept.y - np.searchsorted(dropped, kept.y))
+    return replace(kept, y=renumbered(kept.y, dropped))
+
+
+def renumbered(labels: np.ndarray, dropped: Sequence[int]) -> np.ndarray:
+    return np.where(np.isin(labels, dropped), NO_CLASS, labels - np.searchsorted(dropped, labels))
 
 
 def _newest() -> Path:

@@ -3,18 +3,16 @@
 import contextlib
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from nmcil.data import Samples, sample_fingerprints
+from nmcil.data import Samples
 from nmcil.data.samples import compact
 from nmcil.errors import InputError
 from nmcil.execution.network import Network
@@ -24,6 +22,8 @@ from nmcil.metrics import summarise
 from nmcil.store import files
 from nmcil.store.atomic import drafting, remove
 from nmcil.store.files import CURVES, MANIFEST, METRICS, TENSORS, Tensors, write_tensors
+from nmcil.store.samples import to_tensors
+from nmcil.store.state import difference, read_state
 
 LOCK = ".lock"
 _OUR_FILE = re.compile(r"\.?[a-z]+-[0-9a-f]{24}\.safetensors(\.partial)?")
@@ -36,9 +36,9 @@ class Writer:
     changes what the run holds.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reads: bool = True) -> None:
         self.path = path
-        self.manifest = files.read_manifest(path) if (path / MANIFEST).exists() else {}
+        self.manifest = files.read_manifest(path) if reads and (path / MANIFEST).exists() else {}
 
     def commit(self, manifest: dict[str, Any]) -> None:
         results = [task["results"] for task in manifest["tasks"]]
@@ -78,23 +78,18 @@ class Writer:
             record["trunk"] = self._save_graph(network.trunk.graph)
         if features:
             record["features"] = [[self._save_features(part) for part in parts] for parts in features]
+        earlier = read_state(self.path, [task["state"] for task in self.manifest["tasks"]])
         record = record | {
             "time_steps": network.time_steps,
             "extractors": [self._save_graph(extractor.graph()) for extractor in network.extractors],
             "classifier": write_tensors(self.path, "classifier", network.classifier.state_dict()),
-            "state": write_tensors(self.path, "state", state),
+            "state": write_tensors(self.path, "state", difference(state, earlier)),
         }
         self.commit(self.manifest | {"tasks": [*self.manifest["tasks"], record]})
         self.drop_checkpoints()
 
     def save_samples(self, split: str, samples: Samples, trained: Samples | None = None) -> str:
-        """With the names of their files, and a fingerprint of each sample that was `trained` on."""
-        arrays = {"x": samples.x, "y": samples.y}
-        if samples.names is not None:
-            arrays["names"] = np.frombuffer(json.dumps(list(map(str, samples.names))).encode(), np.uint8)
-        if trained:
-            arrays["trained"] = sample_fingerprints(trained.x).view(np.int64)
-        return write_tensors(self.path, split, {name: torch.tensor(array) for name, array in arrays.items()})
+        return write_tensors(self.path, split, to_tensors(samples, trained))
 
     def _save_features(self, features: Tensor) -> str:
         return write_tensors(
@@ -147,8 +142,8 @@ def is_vacant(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[Writer]:
-    """Locks the folder. The system frees the lock if the process dies."""
+def writing(path: Path, reads: bool = True) -> Iterator[Writer]:
+    """Locks the folder. The system frees the lock if the process dies. A damaged run opens without `reads`."""
     lock = FileLock(path / LOCK, timeout=0)
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -158,7 +153,7 @@ def writing(path: Path) -> Iterator[Writer]:
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
     try:
-        yield Writer(path)
+        yield Writer(path, reads)
     finally:
         with contextlib.suppress(InputError, OSError):
             Writer(path).tidy()  # by the manifest on disk: an interrupt may fall just after a commit

@@ -12,12 +12,22 @@ from nmcil.text import printable, some_of
 FEW_PHOTOS = 200  # a class
 
 
-def show_data(data: Data, settings: Settings) -> None:
+def show_preset(name: str) -> None:
+    progress_bars().console.print(
+        f"Using the preset {name}, which suits this kind of data. `nmcil presets` lists others."
+    )
+
+
+def show_data(data: Data, settings: Settings, is_first: bool = True) -> None:
     console = progress_bars().console
     for line in data.account.short():
         console.print(printable(line))
     is_photos = data.input.color_mode == "RGB" and len(data.train) < FEW_PHOTOS * len(data.class_names)
-    if is_photos and not settings.pretrained:
+    if settings.method == "probe" and not is_first:
+        console.print(
+            "The method probe adds outputs for the new classes, and leaves the rest of the network as it is."
+        )
+    if is_photos and is_first and not settings.pretrained:
         console.print(
             "So few photos are too few to train from scratch. The preset `photos` starts from a pretrained network."
         )

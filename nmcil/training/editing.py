@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from nmcil.config.resolve import IN_MEMORY
+from nmcil.config.resolve import IN_MEMORY, is_nir_file
 from nmcil.data import class_key
+from nmcil.data.cache import clear_cache
 from nmcil.errors import InputError, unknown
 from nmcil.execution.network import Network, linear
 from nmcil.loop.processes import Processes
@@ -18,13 +19,17 @@ from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
 from nmcil.methods.learner import LearnerState
 from nmcil.methods.ridge import PREFIX, RidgeModel, has_sums
+from nmcil.store.atomic import remove
+from nmcil.store.erasing import erased
+from nmcil.store.files import SEARCH, remove_reports
+from nmcil.store.replacing import REPLACEMENT
 from nmcil.store.run import Run
 from nmcil.store.writer import Writer, writing
 from nmcil.training.trainer import Trainer
 
 
 def forget(run: str | Path | Run, *classes: str) -> Run:
-    """Takes the classes' outputs and exemplars out of the network, as one more task, which `undo` takes back."""
+    """Takes the classes out of the network as one more task, and erases their samples from the run for good."""
     with _editing(run) as (run, writer):
         names, processes = run.class_names(), Processes(torch.device("cpu"))
         dropped = sorted({_output_of(name, names) for name in classes})
@@ -43,12 +48,12 @@ def forget(run: str | Path | Run, *classes: str) -> Run:
             learnt = _without(before, remaining, session, run.metrics["tasks"][-1].get("known_threshold"))
         task = Task(run.tasks + 1, int(remaining.sum()), [], nothing, nothing, nothing)
         record = {"dropped": dropped, "source": {"data": IN_MEMORY, "fingerprint": ""}}
-        trainer.finish(
-            task,
-            replace(learnt, notes=learnt.notes | {"forgotten": [names[i] for i in dropped]}),
-            session,
-            record,
-        )
+        traces = _traces(run, dropped, before)
+        notes = {"forgotten": [names[i] for i in dropped], "traces": traces}
+        kept = {origin for output, origin in enumerate(run._origins()) if output not in dropped}
+        writer.manifest = erased(run, kept, keep_fingerprints="trained" in traces)
+        trainer.finish(task, replace(learnt, notes=learnt.notes | notes), session, record)
+        _remove_copies(run)
     return Run(run.path)
 
 
@@ -68,7 +73,7 @@ def rename(run: str | Path | Run, old: str, new: str) -> Run:
 
 
 def undo(run: str | Path | Run) -> Run:
-    """Takes back the last `learn`, `forget` or `rename`. What a `learn` had added is deleted."""
+    """Takes back the last `learn` or `rename`. What a `learn` had added is deleted."""
     with _editing(run) as (run, writer):
         if renamed := last_rename(run):
             manifest = _with_name(run, renamed["output"], renamed["from"])
@@ -77,6 +82,11 @@ def undo(run: str | Path | Run) -> Run:
             raise InputError(
                 f"Task {run.tasks} of {run.path} is part of its first training, which cannot be undone. "
                 "`forget` takes its classes out, and `export` takes any earlier task."
+            )
+        elif "traces" in run.metrics["tasks"][-1]:  # up to format 2, `forget` erased nothing
+            raise InputError(
+                "`forget` has erased samples, so it cannot be undone, nor can anything before it. "
+                "`learn` adds a class again."
             )
         else:
             writer.commit(run._manifest | {"tasks": run._manifest["tasks"][:-1]})
@@ -97,6 +107,35 @@ def _editing(run: str | Path | Run) -> Iterator[tuple[Run, Writer]]:
         writer.drop_checkpoints()  # of a `learn` that started from the run as it was
 
 
+def _traces(run: Run, dropped: list[int], learnt: LearnerState) -> list[str]:
+    """How the samples of these outputs have shaped what stays: "trained", "calibrated" and "summed"."""
+    first, records = min(run._origins()[output][0] for output in dropped), run._manifest["tasks"]
+    came_trained = run.settings.pretrained or is_nir_file(run.settings.backbone)
+
+    def is_frozen(index: int) -> bool:
+        if index:
+            return records[index]["extractors"] == records[index - 1]["extractors"]
+        return came_trained and run.settings.method == "ridge"
+
+    counts, labels = (learnt.state.get(PREFIX + name) for name in ("counts", "labels"))
+    traces = {
+        "trained": not all(map(is_frozen, range(first, run.tasks))),
+        "calibrated": first == 0 and is_frozen(0),
+        "summed": counts is not None
+        and (labels is None or counts[dropped].sum() > torch.isin(labels, torch.tensor(dropped)).sum()),
+    }
+    return [name for name, holds in traces.items() if holds]
+
+
+def _remove_copies(run: Run) -> None:
+    """Samples are also in unfinished work, in the reports' pictures, and in the cache of frames."""
+    for folder in REPLACEMENT, SEARCH:
+        remove(run.path / folder)
+    remove_reports(run.path)
+    if run.input.binning:
+        clear_cache()
+
+
 def _output_of(name: str, names: list[str]) -> int:
     keys = [class_key(each) for each in names]
     if name not in names and class_key(name) not in keys:
@@ -115,7 +154,7 @@ def _without(
     learnt: LearnerState, remaining: Tensor, session: Session, threshold: float | None
 ) -> LearnerState:
     if has_sums(learnt):
-        model = RidgeModel.of(learnt, session)
+        model = RidgeModel.of(learnt, session, learnt.state["memory.x"])
         model.drop(remaining)
         after = model.learnt(float(learnt.state[f"{PREFIX}scale"]))
         return replace(after, notes={"known_threshold": threshold} | after.notes)

@@ -1,5 +1,6 @@
 """Measuring a network on the samples that a run holds."""
 
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nmcil.data import Samples
+from nmcil.data.samples import effective_count, join
 from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
@@ -76,9 +78,16 @@ class HeldOut:
             "new_accuracy": _mean(correct[~old]),
             "class_accuracy": [_mean(correct[labels == label]) for label in classes],
             "class_samples": labels.bincount(minlength=len(classes)).tolist(),
+            **self._independent(),
             "old_logit": _mean(true_logits[old]),
             "new_logit": _mean(true_logits[~old]),
         }
+
+    def _independent(self) -> dict[str, float]:
+        """What the samples are worth for an interval, if some are related."""
+        groups = join([replace(part, x=part.y) for part in self.parts]).groups
+        count = len(self.labels()) if groups is None else effective_count(groups)
+        return {"independent_samples": count} if count < len(self.labels()) else {}
 
     def _mean_features(self, extractor: Extractor, index: int, session: Session) -> Tensor:
         kept = self._features.setdefault(extractor, {})

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,10 +17,10 @@ from nmcil.loop.processes import Processes
 from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.ridge import has_sums
 from nmcil.progress import progress_bars
 from nmcil.store.files import Tensors, read_tensors, with_prefix_removed
-from nmcil.store.run import Run, join, without_outputs
+from nmcil.store.run import Run, without_outputs
+from nmcil.store.samples import fingerprinted
 from nmcil.store.writer import Writer, checkpoints
 from nmcil.training.display import show_task
 from nmcil.training.evaluation import HeldOut
@@ -80,7 +79,7 @@ class Trainer:
             session.save_checkpoint = lambda tensors: writer.save_checkpoint(key, tensors)
         with session.progress, _within_memory(task), own_threads():
             session.seed("start")
-            learnt = methods.find(self.settings.method)(task, self._before(), session, outputs).learn()
+            learnt = methods.find(self.settings.method)(task, self.learnt, session, outputs).learn()
             if after_task is not None:
                 try:
                     learnt = after_task(
@@ -104,7 +103,10 @@ class Trainer:
         results["seconds"] = round(time.monotonic() - self.started, 1)
         self.learnt = learnt
         if writer := self.writer:
-            record |= {"results": results, "test": writer.save_samples("test", task.test, trained=task.train)}
+            record |= {
+                "results": results,
+                "test": writer.save_samples("test", task.test, fingerprinted(task.train)),
+            }
             record["validation"] = writer.save_samples("validation", task.validation)
             features = self.test.features(learnt.network, session) if learnt.frozen else []
             writer.save_task(learnt.network, learnt.state, record, features)
@@ -124,20 +126,6 @@ class Trainer:
             models = learnt.companions.items()
             results["model_accuracy"] = {name: self.test.accuracy(model, session) for name, model in models}
         return results | learnt.notes
-
-    def _before(self) -> LearnerState | None:
-        """Where another method takes over, validation samples stand in for the classes that have no exemplar."""
-        learnt, method = self.learnt, self.settings.method
-        if learnt is None or method == self.run.settings.method or (method == "ridge" and has_sums(learnt)):
-            return learnt
-        spare = join(self.validation.parts)
-        x, y = (torch.as_tensor(each, device=self.processes.device) for each in (spare.x, spare.y))
-        kept_x, kept_y = learnt.exemplars() or (x[:0], y[:0])
-        if not (missing := ~torch.isin(y, kept_y)).any():
-            return learnt
-        state = {name: tensor for name, tensor in learnt.state.items() if not name.startswith("memory.")}
-        memory = {"memory.x": torch.cat([kept_x, x[missing]]), "memory.y": torch.cat([kept_y, y[missing]])}
-        return replace(learnt, state=state | memory)
 
     def _checkpoint(self, key: str) -> Tensors:
         """Empty unless there is one of this task, this data and these settings."""

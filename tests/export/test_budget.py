@@ -18,8 +18,9 @@ import nmcil
 from export.budget import target_of
 from nmcil.compress import pace, search
 from nmcil.compress.material import training_samples
+from nmcil.data.samples import join
 from nmcil.graph.rounding import round_to_bits
-from nmcil.store.run import Run, join
+from nmcil.store.run import Run
 
 QUICK = {"width": 6, "epochs": 5, "learning_rate": 0.01, "fit_effort": 0.05, "validation_per_class": 6}
 BY_DROP = {"target": "cmos45", "max_drop": 10, "quiet": True}  # a target without cores is quick to price

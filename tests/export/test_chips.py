@@ -87,7 +87,10 @@ def test_after_every_task_the_makers_tools_compute_what_we_do(runs, chip):
         result = export.verify(file["path"], runs[chip])
         verdict = result["consumers"][PEERS[chip]]
         assert result["passed"] and verdict["identical"] and verdict["spikes"] > 100
-        assert min(file["accuracy_after"], export.evaluate(file["path"])["accuracy"]) >= 85
+        on_chip = export.evaluate(runs[chip], task=file["task"])["on_chip"]
+        assert (
+            file["accuracy_after"] == export.evaluate(file["path"])["accuracy"] == on_chip["accuracy"] >= 85
+        )
     assert not [name for name in sys.modules if name.startswith("samna")]
 
 
@@ -178,6 +181,35 @@ def test_in_training_a_sample_starts_from_the_membranes_of_the_one_before_it():
     counts = torch.tensor([3.0, 1, 2]).view(3, 1, 1)
     assert network.train()(counts).ravel().tolist() == [0, 1, 0]
     assert not network.eval()(counts).any()
+
+
+@both_chips
+def test_a_folder_knows_all_but_a_twentieth_of_the_held_out_samples_by_its_own_logits(runs, chip, tmp_path):
+    held_out = np.concatenate([part.x for part in runs[chip]._samples("validation")])
+    folder = exported(runs, chip, tmp_path)
+    predictions = export.predict(folder, held_out)["predictions"]
+    least = min(each["familiarity"] for each in predictions)  # of ten, none may be left out
+    assert FOLDERS[chip](folder).known_threshold == least != Trained(runs[chip]).metadata.known_threshold
+    assert all(each["known"] for each in predictions)
+
+
+def test_a_neuron_that_the_chip_does_not_have_is_refused_and_the_report_says_how_badly_it_does(tmp_path):
+    """The classes differ in whether equal events come at once. Only a neuron that fires once a step can tell."""
+    data, random = {}, np.random.default_rng(0)
+    for split in ("train", "test"):
+        y = np.arange(100) % 2
+        counts = np.where(y[:, None], 12, np.eye(4, dtype=int)[random.integers(4, size=100)] * 48)
+        x = random.poisson(counts[:, :, None, None, None] * np.ones((2, 6, 6)))
+        data |= {f"x_{split}": x.astype(np.uint8), f"y_{split}": y}
+    run = train("speck", tmp_path / "run", data, max_spikes=1, reset="zero")
+    with pytest.raises(InputError, match=r"would fall from .* preset speck"):
+        export.export_run(run, "speck")
+    on_chip = export.evaluate(run)["on_chip"]["accuracy"]
+    assert f"<bdi>{on_chip:.1f}%" in Path(export.report(run)["path"]).read_text("utf-8")
+
+
+def test_any_backbone_for_speck_gets_a_floor():
+    assert resolve_settings(None, {"chip": "speck", "decay": 1}).neuron_node().floor == 0
 
 
 def test_a_stream_mixes_samples_that_come_class_by_class():
@@ -302,6 +334,8 @@ def test_recordings_that_would_stall_a_core_do_not_fit(binning, tmp_path):
     assert not estimate["fits"] and estimate["broken_limits"][0]["limit"] == "operations_per_second"
     # Each of 500 events reaches 4 channels at one position or more, in 0.2 ms.
     assert estimate["per_event"]["operations_per_second"] >= 500 * 4 / 2e-4
+    with pytest.raises(InputError, match="stalls"):
+        export.export_run(run, "speck")
 
 
 def test_the_rate_of_operations_follows_the_length_of_the_recordings(tmp_path):
@@ -465,7 +499,7 @@ def test_a_changed_weight_is_found(runs, chip, tmp_path):
 def test_a_folders_loader_is_checked_and_never_run(runs, tmp_path):
     folder = exported(runs, "speck", tmp_path)
     (folder / "load.py").write_text("open('ran', 'w')")
-    assert "load.py" in export.verify(folder, runs["speck"], samples=4)["problems"][0]
+    assert export.verify(folder, runs["speck"], samples=4)["problems"][0].endswith(" in load.py.")
     assert not (tmp_path / "ran").exists()
 
 

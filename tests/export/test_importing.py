@@ -7,11 +7,12 @@ import nir
 import numpy as np
 import pytest
 import torch
-from support.tiny import TINY, stripes
+from support.tiny import TINY, stripes, train_tiny
 from torch import nn
 
 import export
 import hw_sim
+import nmcil
 from export.backends import OnnxFile
 from export.trace import Batch
 from nmcil import InputError, Run
@@ -265,3 +266,26 @@ def test_an_export_holds_no_path_of_this_machine(tmp_path):
         content = Path(file["path"]).read_bytes()
         assert b"theirs.nir" in content
         assert b"somebody" not in content
+
+
+def test_the_simulators_refusals_are_nmcils_input_errors_too():
+    with pytest.raises(InputError, match="Pass `dt`") as raised:
+        export.verify(detector())
+    assert isinstance(raised.value, hw_sim.InputError)
+    assert "Pass --dt" in raised.value.args[0]
+    with pytest.raises(InputError, match="target"):
+        export.profile(detector(), targets=["nonesuch"])
+
+
+def test_under_ridge_a_backbone_keeps_its_weights_and_its_input(tmp_path):
+    first = train_tiny(tmp_path / "first", backbone="mlp", width=32, batch_norm=False, tasks=1)
+    file = export.export_run(first, "nir")["files"][0]["path"]
+    darker = {key: value // 2 if key[0] == "x" else value for key, value in stripes([5, 6]).items()}
+    run = nmcil.Run(
+        export.train(
+            data=darker, backbone=file, method="ridge", time_steps=2, out=tmp_path / "second", quiet=True
+        )["run"]
+    )
+    x = run.test_samples().x
+    features = [each.network().features(torch.from_numpy(each.input.preprocess(x))) for each in (first, run)]
+    assert features[0].any() and torch.equal(*features)

@@ -50,7 +50,7 @@ def opened(browser, *runs, out):
 def test_the_page_is_whole_offline_and_names_stay_text(browser, runs, tmp_path):
     page = opened(browser, *runs, out=tmp_path)
     assert page.locator(".confusion thead bdi").all_inner_texts() == NAMES * 2
-    assert page.locator("h2").all_inner_texts() == [str(run.path) for run in runs]
+    assert page.locator("h2").all_inner_texts() == [run.path.name for run in runs]
     assert page.locator("b, script").count() == 0
     assert page.locator("td.passed").count() == 5 + 1
     matrix = page.locator(".forgetting").first.locator("td:not(.name)").all_inner_texts()

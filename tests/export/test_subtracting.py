@@ -8,15 +8,16 @@ import pytest
 import snntorch as snn
 import torch
 from snntorch.export_nir import export_to_nir
+from support.firmware import needs_compiler
 from torch import nn
 
 import export
 import nmcil
-from export.backends import NirFile, OnnxFile
-from export.converted import Converted
+from export.backends import CFolder, NirFile, OnnxFile
 from export.trace import Batch
 
 X = np.random.default_rng(0).random((12, 25, 16)) < 0.3
+SUBTRACTING = {"dt": 1e-4, "reset": "subtract"}
 
 
 def each(value, size):
@@ -45,6 +46,8 @@ def written(neuron):
     model = nn.Sequential(nn.Linear(16, 20), neuron(20), nn.Linear(20, 5), leaky(5)).requires_grad_(False)
     for layer in model[::2]:
         nn.init.normal_(layer.weight, 0.05, 0.4)
+        for values in layer.parameters():  # so that 8 bits lose nothing
+            values.copy_((values * 64).round() / 64 + 0.0)
     hidden = [model[:2](frame) for frame in torch.tensor(X).float().unbind(1)]
     spikes = torch.stack(hidden, 1).numpy(), torch.stack([model[2:](frame) for frame in hidden], 1).numpy()
     nir.write("theirs.nir", export_to_nir(model, torch.zeros(16)))
@@ -63,14 +66,28 @@ def test_the_simulator_gives_snntorchs_spikes_only_with_the_subtracting_reset(ne
 
 
 @pytest.mark.parametrize("neuron", [leaky, synaptic])
-def test_so_do_the_converted_graph_and_its_onnx(neuron):
-    _, expected = written(neuron)
-    converted = Converted(NirFile(Path("theirs.nir"), 1e-4, "subtract"))
-    OnnxFile.write(
-        converted.graph, converted.header.model_copy(update={"streaming": True}), Path("ours.onnx")
-    )
-    np.testing.assert_array_equal(converted.trace(Batch(X)).outputs, expected)
+def test_so_do_onnx_verify_and_profile(neuron):
+    hidden, expected = written(neuron)
+    (file,) = export.export_run("theirs.nir", out="ours.onnx", **SUBTRACTING)["files"]
+    assert (file["agreement"], file["warnings"]) == (100, [])
     np.testing.assert_array_equal(OnnxFile(Path("ours.onnx")).trace(Batch(X)).outputs, expected)
+    verdicts = export.verify("theirs.nir", input=X, **SUBTRACTING)["consumers"]
+    assert [each["status"] for each in verdicts.values()] == ["passed", "not run", "not run"]
+    assert verdicts["snnTorch"]["spikes"] == hidden.sum() + expected.sum()
+    spikes = export.profile("theirs.nir", input=X, **SUBTRACTING)["per_sample"]["spikes"]
+    assert spikes == pytest.approx((hidden.sum() + expected.sum()) / len(X))
+    with pytest.raises(nmcil.InputError, match=r"resets by subtraction.*as onnx instead"):
+        export.export_run("theirs.nir", **SUBTRACTING)
+
+
+@needs_compiler
+@pytest.mark.parametrize("neuron", [leaky, synaptic])
+def test_so_does_c(neuron):
+    _, expected = written(neuron)
+    export.export_run("theirs.nir", "c", out="network", **SUBTRACTING)
+    folder = CFolder(Path("network"))
+    host = folder.consumers(has_run=False)[0].load()
+    np.testing.assert_allclose(host(Batch(X, raw=X)).logits, expected.mean(1), atol=1e-6)
 
 
 def test_so_does_a_backbone():
@@ -83,9 +100,21 @@ def test_so_does_a_backbone():
 
 def test_the_user_is_told_of_the_lost_reset(caplog):
     written(leaky)
-    export.export_run("theirs.nir", dt=1e-4, out="ours.nir")
+    (file,) = export.export_run("theirs.nir", dt=1e-4, out="ours.nir")["files"]
+    assert file["warnings"] == export.profile("theirs.nir", dt=1e-4, input=X)["warnings"] != []
     assert "may be from snnTorch" in caplog.text
     assert "--reset subtract" in caplog.text
     caplog.clear()
     export.profile("ours.nir", input=X)
+    export.profile("theirs.nir", dt=1e-4, reset="zero", input=X)
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "reset", "message"),
+    [("theirs.nir", "soft", "Unknown reset"), ("run", "subtract", "Leave `reset` out")],
+)
+def test_a_reset_that_cannot_apply_is_refused(run, source, reset, message):
+    written(leaky)
+    with pytest.raises(nmcil.InputError, match=message):
+        export.profile(source, reset=reset, input=X)

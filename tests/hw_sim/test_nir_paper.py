@@ -25,11 +25,11 @@ def in_milliseconds(path):
 def test_the_sinabs_network_reads_nmnist_and_fits_speck_but_not_xylo(real_data):
     files = sorted(real_data.glob("NMNIST/Test/*/*.bin"))
     graph = hw_sim.read_graph(real_data / "nir-paper/cnn_sinabs.nir")
-    result = hw_sim.profile(graph, map(in_milliseconds, files), dt=1, targets=["speck", "xylo"])
+    result = hw_sim.profile(graph, map(in_milliseconds, files), dt=1, targets=["speck", "xylo-audio2"])
     assert result.mean_outputs.argmax(axis=1).tolist() == [int(path.parent.name) for path in files]
     spikes = [layer["spikes"] * len(files) for layer in result.layers if layer["type"] == "IF"]
     assert spikes == pytest.approx([461_869, 786_597, 403_351, 203_134, 10_899], rel=1e-3)
-    speck, xylo = result.targets["speck"], result.targets["xylo"]
+    speck, xylo = result.targets["speck"], result.targets["xylo-audio2"]
     assert (speck["fits"], speck["cores"], xylo["fits"]) == (True, 5, False)
     assert (speck["runs"], xylo["runs"]) == (True, False)
     assert {"chip_inputs", "chip_outputs", "neurons", "fan_out"} < {b["limit"] for b in xylo["broken_limits"]}
@@ -50,5 +50,5 @@ def test_the_recurrent_braille_network_follows_its_equations(real_data):
         np.testing.assert_array_equal(result.spikes["lif1.lif"][:, step], spikes)
     assert (
         result.outputs.any()
-        and hw_sim.profile(graph, [events], dt=1e-4, targets=["xylo"]).targets["xylo"]["fits"]
+        and hw_sim.profile(graph, [events], dt=1e-4, targets=["xylo-audio2"]).targets["xylo-audio2"]["fits"]
     )

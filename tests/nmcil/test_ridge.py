@@ -4,9 +4,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
-from support.tiny import stripes, train_tiny
+from support.tiny import contents, stripes, train_tiny
 
+import export
 import nmcil
+from nmcil.methods import ridge
 from nmcil.methods.ridge_sums import PENALTIES, VARIANCE_FLOOR, RidgeSums
 
 MLP = {"backbone": "mlp", "width": 32, "epochs": 8, "learning_rate": 0.01}
@@ -27,10 +29,14 @@ def in_sklearn(x, y, weights, penalty, scale=None):
     return model.coef_ / scale, model.intercept_, scale
 
 
+def as_tensors(x, y, weights):
+    return [torch.from_numpy(each) for each in (x, np.eye(y.max() + 1)[y], weights)]
+
+
 def summed(x, y, weights, order):
     sums = RidgeSums(x.shape[1], torch.device("cpu"))
     for label in order:
-        sums.add(*(torch.from_numpy(each[y == label]) for each in (x, y, weights)))
+        sums.add(*(each[y == label] for each in as_tensors(x, y, weights)))
         sums = RidgeSums.restored(sums.state())
     return sums
 
@@ -46,23 +52,20 @@ def test_any_order_of_classes_equals_sklearn_on_all_at_once(counts, random):
     )
 
 
-def test_held_out_outputs_are_those_of_a_fit_without_the_sample():
+@pytest.mark.parametrize("rows", [[0], [10], [18], [1, 2, 5], [13, 14]])
+def test_held_out_outputs_are_those_of_a_fit_without_the_sample_and_its_group(rows):
     x, y, weights = blobs([9, 4, 6])
-    solution = summed(x, y, weights, range(3)).solve(0.3)
-    outputs, scale = (
-        solution.held_out(*map(torch.from_numpy, (x, y, weights))),
-        in_sklearn(x, y, weights, 0.3)[2],
-    )
-    for row in (0, 10, 18):
-        others = np.arange(len(y)) != row
-        penalty = 0.3 * weights.sum() / weights[others].sum()
-        weight, bias, _ = in_sklearn(x[others], y[others], weights[others], penalty, scale)
-        np.testing.assert_allclose(outputs[row], weight @ x[row] + bias, atol=1e-4)
+    solution, scale = summed(x, y, weights, range(3)).solve(0.3), in_sklearn(x, y, weights, 0.3)[2]
+    outputs = solution.held_out(*as_tensors(x, y, weights), [torch.tensor(rows)] if rows[1:] else [])
+    others = ~np.isin(np.arange(len(y)), rows)
+    penalty = 0.3 * weights.sum() / weights[others].sum()
+    weight, bias, _ = in_sklearn(x[others], y[others], weights[others], penalty, scale)
+    np.testing.assert_allclose(outputs[rows], x[rows] @ weight.T + bias, atol=1e-3)
 
 
 def test_the_chosen_penalty_is_near_the_best_by_leaving_one_out():
     x, y, weights = blobs([15] * 4, features=80)
-    sums, tensors = summed(x, y, weights, range(4)), [torch.from_numpy(each) for each in (x, y, weights)]
+    sums, tensors = summed(x, y, weights, range(4)), as_tensors(x, y, weights)
 
     def error(penalty):
         return (sums.solve(penalty).held_out(*tensors) - torch.eye(4)[y]).square().mean()
@@ -71,8 +74,9 @@ def test_the_chosen_penalty_is_near_the_best_by_leaving_one_out():
     assert error(None) < 1.1 * min(errors) < 0.7 * max(errors)
 
 
-@pytest.mark.parametrize("memory", [0, 500])
-def test_a_run_that_learnt_class_by_class_equals_sklearn(tmp_path, memory):
+@pytest.mark.parametrize(("memory", "most_rows"), [(0, 4096), (500, 4096), (0, 40)])
+def test_a_run_that_learnt_class_by_class_equals_sklearn(tmp_path, monkeypatch, memory, most_rows):
+    monkeypatch.setattr(ridge, "MOST_ROWS", most_rows)
     settings = MLP | {"validation_per_class": 0, "memory": memory, "random_features": 64, "max_spikes": 3}
     train_tiny(tmp_path, stripes([2, 0]), method="ridge", **settings)
     for labels in ([3], [1, 4]):
@@ -106,7 +110,7 @@ def test_more_samples_and_forgetting_are_exact_while_all_samples_are_kept(tmp_pa
     )
 
 
-@pytest.mark.parametrize("method", ["alade", "bdt-smt", "derpp", "finetune"])
+@pytest.mark.parametrize("method", ["alade", "bdt-smt", "derpp"])
 def test_ridge_adds_a_class_to_any_run_and_its_own_method_goes_on(tmp_path, method):
     before = train_tiny(tmp_path, method=method, backward_momentum=0.5, **MLP | {"width": 64}).network()
     run = nmcil.learn(tmp_path, stripes([4]), method="ridge", quiet=True)
@@ -115,16 +119,65 @@ def test_ridge_adds_a_class_to_any_run_and_its_own_method_goes_on(tmp_path, meth
     assert nmcil.learn(run, stripes([5, 6]), epochs=20, quiet=True).metrics["tasks"][-1]["new_accuracy"] >= 75
 
 
-@pytest.mark.parametrize("settings", [{"method": "er", "memory": 2}, {"method": "finetune", "memory": 0}])
-def test_validation_samples_stand_in_for_classes_without_exemplars(tmp_path, settings):
-    train_tiny(tmp_path, **MLP | {"width": 64} | settings)
-    for label in (4, 5):
-        run = nmcil.learn(tmp_path, stripes([label]), method="ridge", quiet=True)
-    assert run._state()["model.ridge.counts"].all()
-    assert run.metrics["last_accuracy"] >= 80
+@pytest.mark.parametrize("method", ["ridge", "icarl", "alade", "joint"])
+def test_a_class_without_exemplars_is_asked_for_and_validation_samples_never_stand_in(tmp_path, method):
+    train_tiny(tmp_path, method="finetune", **MLP)
+    with pytest.raises(nmcil.InputError, match="kept none of 4"):
+        nmcil.learn(tmp_path, stripes([4]), method=method, quiet=True)
+    run = nmcil.learn(tmp_path, stripes(range(5)), method=method, update=True, quiet=True)
+    validation = {sample.tobytes() for part in run._samples("validation") for sample in part.x}
+    assert len(validation) >= 20 and not validation & {sample.tobytes() for sample in run._exemplars()[0].x}
 
 
-def test_ridge_says_when_a_run_kept_nothing_to_start_from(tmp_path):
-    train_tiny(tmp_path, method="finetune", validation_per_class=0)
-    with pytest.raises(nmcil.InputError, match="kept none"):
-        nmcil.learn(tmp_path, stripes([4]), method="ridge", quiet=True)
+def test_the_threshold_for_known_comes_from_all_classes_without_exemplars_too(tmp_path):
+    def threshold(memory):
+        train_tiny(tmp_path / str(memory), method="ridge", memory=memory, validation_per_class=0, **MLP)
+        return nmcil.learn(tmp_path / str(memory), stripes([4]), quiet=True).metrics["tasks"][-1][
+            "known_threshold"
+        ]
+
+    assert threshold(0) == pytest.approx(threshold(500))
+
+
+def test_many_more_samples_of_one_class_do_not_starve_the_others(tmp_path):
+    random = np.random.default_rng(0)
+    centres = random.normal(0, 0.2, (3, 300))
+
+    def some(counts):
+        y = np.repeat(range(3), counts)
+        return np.float32(centres[y] + random.normal(0, 1, (len(y), 300))), y
+
+    def wide(net):
+        return net.output(net.neurons(net.dense(net.input, 512)))
+
+    settings = {"backbone": wide, "epochs": 1, "learning_rate": 1e-9, "max_spikes": 15, "threshold": 0.2}
+    run = train_tiny(tmp_path, some([8, 8, 8]), method="ridge", validation_per_class=0, **settings)
+    before = export.evaluate(run, unseen := some([300] * 3))["accuracy"]
+    run = nmcil.learn(run, some([60, 0, 0]), update=True, quiet=True)
+    assert export.evaluate(run, unseen)["accuracy"] > before > 50
+
+
+def test_learning_a_few_samples_adds_little_to_the_run_and_can_be_undone(tmp_path):
+    def size():
+        return sum(map(len, contents(tmp_path).values()))
+
+    settings = MLP | {"random_features": 512, "memory": 90, "epochs": 1}
+    run = train_tiny(tmp_path, stripes(range(3), 40, size=40), method="ridge", tasks=1, **settings)
+    first, state = size(), run._state()
+    for label in range(3, 7):
+        run = nmcil.learn(run, stripes([label], 5, size=40), quiet=True)
+    assert size() < 1.5 * first
+    for _ in range(3):
+        run = nmcil.undo(run)
+    kept = {sample.tobytes() for sample in run._exemplars()[0].x}
+    assert len(kept) == 3 * 22 + 4 and kept <= {
+        x.tobytes() for x in stripes(range(4), 40, size=40)["x_train"]
+    }
+    torch.testing.assert_close(nmcil.undo(run)._state(), state)
+
+
+@pytest.mark.parametrize("setting", [{"background_samples": 8}, {"series_channels": ["x"]}])
+def test_learn_refuses_a_setting_that_it_would_ignore(tmp_path, setting):
+    train_tiny(tmp_path, method="ridge")
+    with pytest.raises(nmcil.InputError, match=next(iter(setting))):
+        nmcil.learn(tmp_path, stripes([4]), quiet=True, **setting)

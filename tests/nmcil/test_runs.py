@@ -165,3 +165,30 @@ def test_an_unfinished_run_takes_neither_other_data_nor_new_classes(tmp_path):
         train_tiny(tmp_path, stripes(count=31), resume=True)
     with pytest.raises(nmcil.InputError, match="not finished"):
         nmcil.learn(tmp_path, stripes([4, 5]))
+
+
+def test_overwriting_keeps_the_old_run_until_the_new_one_is_complete(folder, tmp_path):
+    def stop_in_task_2(learnt, task, *_):
+        if task.number == 2:
+            raise KeyboardInterrupt
+        return learnt
+
+    own = [folder / name for name in (".git/HEAD", "exports/c/main.c", "tensors/mine.safetensors")]
+    for path in own:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    before = learnt(folder)
+    for _ in range(2):  # the second try must not cost the old run either
+        with pytest.raises(KeyboardInterrupt, match="old run is as it was"):
+            train_tiny(folder, seed=1, overwrite=True, after_task=stop_in_task_2)
+        assert learnt(folder) == before and open_whole(folder)
+
+    train_tiny(folder, seed=1, overwrite=True, resume=True)
+    fresh = train_tiny(tmp_path / "fresh", seed=1).path
+    assert learnt(folder) == learnt(fresh)
+    assert contents(folder).keys() - contents(fresh).keys() == {path.relative_to(folder) for path in own}
+
+
+def test_a_damaged_run_can_be_overwritten(folder):
+    (folder / "run.json").write_text("{")
+    assert train_tiny(folder, overwrite=True).tasks == 2

@@ -76,6 +76,7 @@ def _with_membrane(name: str, neuron: Neuron, exponent: int, low: float, high: f
     if neuron.floor is not None:
         lowest = min(neuron.floor, 0) + low * filtered
     if neuron.spiking:
+        lowest -= neuron.max_spikes * max(neuron.drop - neuron.threshold, 0)  # a delayed reset overshoots
         exponent = min(exponent, math.floor(math.log2(neuron.threshold)) - 1)  # so that its reciprocal fits
     finest = _finest(name, exponent, max(-lowest, highest, neuron.threshold))
     exact = _exact_exponent(neuron, exponent, steps)
@@ -113,8 +114,8 @@ def _exact_exponent(neuron: Neuron, exponent: int, steps: int) -> int:
     if neuron.floor is not None:
         exponent = min(exponent, grid_exponent(neuron.floor))
     with_threshold = min(exponent, grid_exponent(neuron.threshold))
-    if neuron.spiking and neuron.reset == "subtract":
-        exponent = with_threshold
+    if neuron.spiking and neuron.drop:
+        exponent = with_threshold = min(with_threshold, grid_exponent(neuron.drop))
     lost_a_step = -min(grid_exponent(neuron.decay), grid_exponent(neuron.synaptic_decay))
     keeping_all = exponent - lost_a_step * (steps - 1)
     if neuron.spiking and neuron.synaptic_decay in (0, 1) and _halvings(neuron.decay) is not None:
@@ -137,7 +138,9 @@ def _spiking(
     bits = 32 + max(math.ceil(math.log2(threshold)) - 2, 0)
     reciprocal = max(-((-count << bits) // membrane) for count, membrane in pairs)
     right = all((membrane - 1) * reciprocal >> bits < count for count, membrane in pairs)
-    drop = min(round(threshold), pairs[0][1]) if neuron.reset == "subtract" else 0
+    drop = round(math.ldexp(neuron.drop, -exponent))
+    if neuron.reset == "subtract":
+        drop = min(drop, pairs[0][1])
     changes = {"threshold": pairs[0][1], "reciprocal": reciprocal, "shift": bits - 32, "drop": drop}
     return replace(settings, highest=most, **changes), right
 

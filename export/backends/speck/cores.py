@@ -62,7 +62,8 @@ class Cores:
                 weight = weight.reshape(-1, *(*link.input_shape, 1, 1)[:3])
             whole, step = as_integers(weight)
             if neuron:
-                core.threshold, core.reset = round(neuron.threshold / step), neuron.reset
+                core.threshold = round(neuron.threshold / step)
+                core.reset = "subtract" if neuron.drop else "zero"
                 core.floor = max(
                     LOWEST, round(core.threshold * (usual_floor(neuron) if floor is None else floor))
                 )

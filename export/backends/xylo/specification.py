@@ -31,6 +31,7 @@ def unsuited(link: Link) -> list[Obstacle]:
             (name, "does not filter its input, as Xylo's neurons do", not neuron.synaptic_decay),
             (name, "decays by another factor than 1/2, 3/4, 7/8 and so on", not decays <= _DASHES.keys()),
             (name, "resets to zero", neuron.reset == "zero"),
+            (name, "subtracts its threshold only after the next leak", neuron.reset == "delayed"),
             (name, "has a floor under its membrane", neuron.floor is not None),
             (
                 name,

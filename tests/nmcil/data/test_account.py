@@ -78,11 +78,19 @@ def test_other_files_and_bad_links_are_named_with_a_count(tmp_path, image_folder
     for name in "a.raw", "a.dat", "a.h5", "a.csv", "a.aedat2", "a.mov":
         (tmp_path / "ant" / name).write_text("?")
     (tmp_path / "cat").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(InputError, match="cat is a link to nothing, and could be a class"):
+        load_data(tmp_path)
+    (tmp_path / "cat").rename(tmp_path / "ant" / "cat")
     (tmp_path / "bee" / "up").symlink_to(tmp_path)
     data = load_data(tmp_path)
     assert np.add(data.account.train_counts, data.account.test_counts).tolist() == [5, 5]
     warnings = "\n".join(data.account.warnings)
-    for part in "and 3 more: the samples are images", "'ant/a.mov'", "'cat': a link to nothing", "'bee/up'":
+    for part in (
+        "and 3 more: the samples are images",
+        "'ant/a.mov'",
+        "'ant/cat': a link to nothing",
+        "'bee/up'",
+    ):
         assert part in warnings
 
 

@@ -12,8 +12,18 @@ from nmcil.errors import InputError
 LABELS = np.arange(12) % 3
 
 
+def mirrored(x):
+    """Other samples in the same range, since copies of the training samples would be split anew."""
+    return np.flip(x, (1, -1) if x.ndim > 2 else 1)
+
+
 def both(x, y=LABELS, **more):
-    return {"x_train": x, "y_train": y, "x_test": x, "y_test": y} | more
+    return {
+        "x_train": x,
+        "y_train": y,
+        "x_test": mirrored(x),
+        "y_test": y,
+    } | more
 
 
 @pytest.fixture
@@ -41,7 +51,7 @@ def test_each_channel_is_standardised(rng, shape):
 def test_without_normalising_images_run_from_zero_to_one(images):
     for x in images, images / 255:
         data = load_data(both(x), DataOptions(normalize=False))
-        assert data.input.preprocess(data.test.x) == pytest.approx(images / 255)
+        assert data.input.preprocess(data.train.x) == pytest.approx(images / 255)
 
 
 def test_constant_feature_becomes_zero(rng):
@@ -120,7 +130,7 @@ def test_a_cut_or_altered_file_is_named_or_reads_the_same(tmp_path, images, save
             except InputError as error:
                 assert "broken.npz" in str(error)
             else:
-                assert np.array_equal(data.train.x, images) and np.array_equal(data.test.x, images)
+                assert np.array_equal(data.train.x, images) and np.array_equal(data.test.x, mirrored(images))
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=4), st.floats(0.01, 0.99), st.integers(0, 2**40))
@@ -144,7 +154,7 @@ def test_seed_changes_the_split():
 def test_test_data_needs_no_training_samples(tmp_path, images):
     np.savez(tmp_path / "only.npz", X_test=images, y_test=LABELS)
     np.savez(tmp_path / "unsplit.npz", x=images, y=LABELS)
-    np.savez(tmp_path / "unread.npz", **both(images) | {"x_train": np.array([None])})
+    np.savez(tmp_path / "unread.npz", **both(mirrored(images)) | {"x_train": np.array([None])})
     for path in tmp_path.iterdir():
         test, names, _ = load_test_data(path)
         assert np.array_equal(test.x, images) and names == ["0", "1", "2"]
@@ -194,7 +204,7 @@ def test_tensors_and_datasets_equal_arrays(images):
     for source in (x, y), TensorDataset(x, y), (images.tolist(), LABELS.tolist()):
         data = load_data(source)
         assert np.array_equal(data.test.x, expected.test.x) and data.input == expected.input
-    assert np.array_equal(load_data((TensorDataset(x, y), TensorDataset(x[:4], y[:4]))).test.x, images[:4])
+    assert np.array_equal(load_data((TensorDataset(x, y), TensorDataset(~x[:4], y[:4]))).test.x, ~images[:4])
     with pytest.raises(InputError, match="not pairs"):
         load_data(TensorDataset(x))
     with pytest.raises(InputError, match="Cannot read data from a ndarray"):

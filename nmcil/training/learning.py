@@ -1,0 +1,141 @@
+"""`learn`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nmcil.config.registry import METHODS, methods
+from nmcil.config.resolve import canonical, validate
+from nmcil.config.settings import Settings
+from nmcil.data import class_key
+from nmcil.data.account import log_warnings
+from nmcil.data.load import HELD_OUT
+from nmcil.errors import InputError, Interrupted, OutOfMemory, UnreachableBudget
+from nmcil.loop.processes import join_processes
+from nmcil.loop.tasks import Task, make_task
+from nmcil.methods.exemplars import class_quota
+from nmcil.store.run import Run
+from nmcil.text import some_of
+from nmcil.training.display import show_data
+from nmcil.training.shared import check_budget, check_classes, leader_writing, load, source_of
+from nmcil.training.sides import keep_sides
+from nmcil.training.trainer import AfterTask, Trainer
+
+FEW_SAMPLES = 20  # of a class: too few to train an extractor on
+# These made the run's network, its input format and its first tasks, and `learn` cannot change them.
+_FIXED = {
+    *("data", "tasks", "first_task_classes", "class_order", "classes", "domain_shift", "first_task_length"),
+    *("backbone", "width", "stem_stride", "batch_norm", "time_steps", "dt", "chip", "stages", "weights"),
+    *("neuron", "decay", "threshold", "reset", "max_spikes", "synaptic_decay", "floor", "random_features"),
+    *("normalize", "image_size", "color_mode", "frames", "binning", "bin_width", "binary_events", "encoding"),
+    *("sensor_size", "sample_rate", "bands", "clip_seconds", "series_channels", "first_task_milestones"),
+}
+
+
+def learn(
+    run: str | Path | Run,
+    data: Any,
+    *,
+    update: bool = False,
+    device: str = "auto",
+    quiet: bool = False,
+    after_task: AfterTask | None = None,
+    **settings: Any,
+) -> Run:
+    """Adds the classes in `data` to the run as one more task. It needs none of the earlier data.
+
+    With `update`, classes that the run knows are taken as more samples of those. `settings` hold for this task.
+    Unless they name a method or epochs, a class of a few samples is added by a probe on the frozen network.
+    """
+    path = run.path if isinstance(run, Run) else Run(run).path
+    with (
+        join_processes(device) as processes,
+        processes.own_random_numbers(),
+        leader_writing(path, processes) as writer,
+    ):
+        run = Run(path)
+        resolved = settings_for_task(run, settings)
+        check_budget(resolved, after_task)
+        run._require_finished()
+        loaded, known = load(data, resolved, run.input, processes), run.class_names()
+        outputs = {class_key(name): output for output, name in enumerate(known)}
+        outputs |= {name: output for output, name in enumerate(known)}
+        matches = (outputs.get(name, outputs.get(class_key(name))) for name in loaded.class_names)
+        updated = {label: output for label, output in enumerate(matches) if output is not None}
+        if updated and not update:
+            raise InputError(
+                f"{path} already knows {some_of([repr(loaded.class_names[label]) for label in updated], 8)}. "
+                "If these are more samples of those classes, learn with update (--update). If they are other "
+                "classes, rename them."
+            )
+        task = make_task(
+            loaded, resolved, list(range(len(loaded.class_names))), run.tasks + 1, len(known), updated
+        )
+        keeps_all = resolved.method == "ridge" and _has_sums(run)
+        task, notes = keep_sides(task, run, not loaded.split.endswith(HELD_OUT), keeps_all)
+        log_warnings(notes)
+        if not {"method", "epochs"} & canonical(settings).keys() and _suits_a_probe(task, run):
+            resolved = settings_for_task(run, settings | {"method": "probe"})
+        check_classes(resolved, loaded, task.classes)
+        if processes.leads and not quiet:
+            show_data(replace(loaded, notes=(*loaded.notes, *notes)), resolved, is_first=False)
+        # An update's labels cannot be told from its data alone, so `fit` should not look for that again.
+        source: dict[str, Any] = source_of(None if updated else data, loaded)
+        if changes := {
+            k: v
+            for k, v in resolved.model_dump(mode="json").items()
+            if getattr(resolved, k) != getattr(run.settings, k)
+        }:
+            source["settings"] = changes
+        try:
+            Trainer(run, writer, processes, quiet, resolved).learn(task, task.classes, source, after_task)
+        except KeyboardInterrupt:
+            raise Interrupted("The run keeps its earlier tasks. To go on, repeat the command.") from None
+        except Exception as error:
+            if writer and not isinstance(error, OutOfMemory | UnreachableBudget):
+                writer.drop_checkpoints()
+            raise
+        return Run(processes.once(lambda: path))
+
+
+def _has_sums(run: Run) -> bool:
+    return "ridge_penalty" in run.metrics["tasks"][-1]
+
+
+def _suits_a_probe(task: Task, run: Run) -> bool:
+    """Training on a few samples teaches the new class little, and costs the old ones much."""
+    if (
+        not task.new_classes
+        or run.settings.chip
+        or run.settings.method in {"ridge", "joint"}
+        or run.settings.method not in METHODS
+    ):
+        return False
+    kept = {label for part in run._exemplars() for label in part.y.tolist()}
+    has_room = class_quota(run.settings, task.classes) > 0
+    return np.bincount(task.train.y).max() < FEW_SAMPLES and len(kept) == task.known and has_room
+
+
+def settings_for_task(run: Run, changes: dict[str, Any]) -> Settings:
+    """The run's settings with those that one `learn` changes."""
+    changes = canonical(changes)
+    if "method" in changes:
+        changes["method"] = method = methods.name_of(changes["method"])
+        if method in METHODS and method != run.settings.method:
+            own_switches = {
+                name: Settings.model_fields[name].default for _, each in METHODS.values() for name in each
+            }
+            changes = own_switches | METHODS[method][1] | changes
+    resolved = validate(run._manifest["settings"] | changes)
+    if fixed := sorted(
+        name for name in _FIXED & changes.keys() if getattr(resolved, name) != getattr(run.settings, name)
+    ):
+        raise InputError(f"A run's {fixed[0]} is set when it is first trained, and `learn` cannot change it.")
+    starts_ridge = resolved.method == "ridge" and not _has_sums(run)
+    if resolved.background_samples != run.settings.background_samples and not starts_ridge:
+        raise InputError(
+            "background_samples counts only when the method ridge first takes over. Leave it out."
+        )
+    return resolved

@@ -1,0 +1,48 @@
+"""The steps that `train` and `learn` share."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nmcil.backbones.chips import check_chip
+from nmcil.config.registry import methods
+from nmcil.config.resolve import IN_MEMORY
+from nmcil.config.settings import Settings
+from nmcil.data import Data, InputFormat, load_data, locate
+from nmcil.errors import InputError
+from nmcil.loop.processes import Processes
+from nmcil.loop.tasks import fingerprint
+from nmcil.store.writer import Writer, writing
+from nmcil.training.trainer import AfterTask
+
+
+def load(source: Any, settings: Settings, like: InputFormat | None, processes: Processes) -> Data:
+    """The leader reads first, since reading may download, unpack and fill a cache."""
+    loaded: list[Data] = []
+    processes.once(lambda: loaded.append(load_data(source, settings, seed=settings.seed, like=like)))
+    return loaded[0] if processes.leads else load_data(source, settings, seed=settings.seed, like=like)
+
+
+def check_classes(settings: Settings, data: Data, classes: int) -> None:
+    methods.find(settings.method).check(settings, classes)
+    check_chip(settings, data.input, classes)
+
+
+def check_budget(settings: Settings, after_task: AfterTask | None) -> None:
+    if settings.target is not None and after_task is None:
+        raise InputError("A budget needs the chip's model. Use `export.train` and `export.learn`.")
+
+
+def source_of(data: Any, loaded: Data) -> dict[str, str]:
+    """Where a task's data is, for `fit` to look for it later, and how to know it again."""
+    return {
+        "data": locate(data) if isinstance(data, str | Path) else IN_MEMORY,
+        "fingerprint": fingerprint(loaded),
+    }
+
+
+@contextlib.contextmanager
+def leader_writing(path: Path, processes: Processes) -> Iterator[Writer | None]:
+    with writing(path) if processes.leads else contextlib.nullcontext() as writer:
+        yield writer
