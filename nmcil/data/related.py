@@ -24,6 +24,7 @@ _BURST_GAP = 0.55  # a burst's longest link, as a share of its distance to any o
 _BURST_WIDTH = 0.6  # the distance across it, as a share of the class's usual distance
 _STRAY_REACH = 1.2  # times the distance that nine in ten shots of a burst are within
 _VIDEO_STEP = 0.2  # the distance between neighbouring frames, as a share of the same
+_SMALLEST_MODE, _MOST_MODES = 12, 12
 _BLOCK = 512  # samples that are compared all with all
 _THUMBNAIL, _SKETCH_VALUES = 8, 512
 _FEWEST_VALUES = 32  # smaller samples are near one another by chance, and equal if they are whole numbers
@@ -152,7 +153,11 @@ def _bursts(distances: np.ndarray, usual: float) -> np.ndarray:
         for part in map(int, parts):
             own = members[part]
             is_apart = len(own) > 1 and longest[part] < _BURST_GAP * gap
-            if is_apart and distances[np.ix_(own, own)].max() < _BURST_WIDTH * usual:
+            if (
+                is_apart
+                and distances[np.ix_(own, own)].max() < _BURST_WIDTH * usual
+                and not _is_a_mode(own, len(distances))
+            ):
                 pairs.append(np.array(own)[np.argwhere(np.tri(len(own), k=-1))])
         members.append(members[int(parts[0])] + members[int(parts[1])])
         longest.append(gap)
@@ -162,6 +167,12 @@ def _bursts(distances: np.ndarray, usual: float) -> np.ndarray:
     # Most samples are in bursts, which shows how far apart shots are. That also finds the stray ones.
     reach = _STRAY_REACH * np.quantile(distances[*found.T], 0.9)
     return np.concatenate([found, np.argwhere(np.tril(distances < reach, -1))])
+
+
+def _is_a_mode(members: list[int], samples: int) -> bool:
+    """A large cluster that is strewn all over the class's order is one of its usual looks, and no single occasion."""
+    is_large = len(members) > max(_SMALLEST_MODE, samples / _MOST_MODES)
+    return is_large and 2 * np.count_nonzero(np.diff(sorted(members)) == 1) < len(members)
 
 
 def _video_frames(distances: np.ndarray, usual: float) -> np.ndarray:
@@ -176,4 +187,4 @@ def _alike(sketches: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
         return [rows]
     own = sketches[rows] - sketches[rows].mean(0)
     halves = np.array_split(rows[np.argsort(own @ (own.T @ (own @ own[0])), kind="stable")], 2)
-    return [block for half in halves for block in _alike(sketches, half)]
+    return [block for half in halves for block in _alike(sketches, np.sort(half))]

@@ -81,6 +81,7 @@ def mend_split(
     found = f"The training data has copies or near copies of {counted(len(names), 'test sample')}"
     if len(names) > len(test) / 2:
         once = ~is_test | ~np.isin(sample_fingerprints(samples.x), sample_fingerprints(train.x))
+        once |= np.bincount(samples.y[once])[samples.y] < 2  # or nothing would be left to test on
         train, test, notes = _split(samples[once], _among(links, once), class_names, fraction, seed)
         text = (
             f"{found}, such as {names[0]!r}. So all samples were split anew, with related ones on one side."

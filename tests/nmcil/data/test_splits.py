@@ -119,6 +119,13 @@ def test_a_class_that_is_there_twice_is_refused(rng):
         load_data((np.concatenate([x, x[:10]]), ["cat"] * 10 + ["dog"] * 10 + ["kitten"] * 10))
 
 
+def test_a_class_with_a_few_usual_looks_has_each_on_both_sides(rng):
+    look = rng.integers(8, size=400)
+    x = (rng.integers(20, 230, (8, 12, 12))[look] + rng.integers(0, 20, (400, 12, 12))).astype(np.uint8)
+    data = load_data((x, look % 2))
+    assert origins(data.train, x, look) == origins(data.test, x, look) == set(range(8))
+
+
 def test_rows_of_a_few_categories_are_not_taken_for_copies(rng):
     x = rng.integers(0, 2, (200, 2))
     data = load_data((x, x[:, 0] ^ x[:, 1]))
