@@ -13,14 +13,12 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-import export
 import hw_sim
 import nmcil
-from export.display import DISPLAYS, next_steps
-from export.display.text import warn
 from nmcil.config.registry import BACKBONES, METHODS
 from nmcil.errors import UnreachableBudget
-from nmcil.text import printable
+from nmcil.show import DISPLAYS, next_steps
+from nmcil.show.text import printable, warn
 
 
 class Warnings(logging.Handler):
@@ -54,7 +52,7 @@ class Commands(TyperGroup):
         except UnreachableBudget as error:
             tell(error.args[0])
             raise typer.Exit(1) from None
-        except (nmcil.InputError, hw_sim.InputError) as error:
+        except nmcil.InputError as error:
             tell(f"Error: {error.args[0]}")  # as written, with flags
         except OSError as error:
             tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
@@ -152,7 +150,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Learn digits, add one, export, verify and run as C."""
-    result = export.demo(out, resume=resume, overwrite=overwrite, device=device)
+    result = nmcil.demo(out, resume=resume, overwrite=overwrite, device=device)
     finish("demo", result, verbose, as_json)
 
 
@@ -192,7 +190,7 @@ def train(
     flags |= {"epochs": epochs, "memory": memory, "seed": seed, "augment": False if no_augment else None}
     flags |= {"bin_width": bin_width, "target": target, "energy": energy, "cores": cores}
     settings = settings_from({**flags, "dt": dt, "reset": reset}, assignments)
-    result = export.train(
+    result = nmcil.train(
         preset, out=out, seeds=seeds, resume=resume, overwrite=overwrite, device=device, **settings
     )
     finish("train", result, verbose, as_json)
@@ -212,7 +210,7 @@ def learn(
 ) -> None:
     """Add new classes to a run, as one more task. Settings hold for this task alone."""
     settings = settings_from({"method": method, "epochs": epochs}, assignments)
-    result = export.learn(named(run), data, update=update, device=device, **settings)
+    result = nmcil.learn(named(run), data, update=update, device=device, **settings)
     finish("learn", result, verbose, as_json)
 
 
@@ -228,7 +226,7 @@ def forget(
     if sys.stdin.isatty() and not yes:
         question = f"Erase {', '.join(classes)} from {run}? This cannot be undone."
         typer.confirm(printable(question), abort=True, err=True)
-    finish("forget", export.forget(run, *classes), verbose, as_json)
+    finish("forget", nmcil.forget(run, *classes), verbose, as_json)
 
 
 @app.command()
@@ -240,7 +238,7 @@ def rename(
     as_json: Json = False,
 ) -> None:
     """Give a class another name."""
-    finish("rename", export.rename(run, old, new), verbose, as_json)
+    finish("rename", nmcil.rename(run, old, new), verbose, as_json)
 
 
 @app.command()
@@ -248,7 +246,7 @@ def undo(
     run: Annotated[str, Argument(metavar="RUN")], verbose: Verbose = False, as_json: Json = False
 ) -> None:
     """Take back the last learn or rename."""
-    finish("undo", export.undo(run), verbose, as_json)
+    finish("undo", nmcil.undo(run), verbose, as_json)
 
 
 @app.command()
@@ -268,7 +266,7 @@ def inspect(
 ) -> None:
     """Show how data is understood, before any training."""
     settings = settings_from({"bin_width": bin_width}, assignments)
-    result = export.inspect(source, preset=preset, run=run, sheet=sheet, **settings)
+    result = nmcil.inspect(source, preset=preset, run=run, sheet=sheet, **settings)
     given = [*(assignments or []), *[f"bin_width={bin_width}"] * bool(bin_width)]
     following = next_steps.after_inspect(source, preset, run, given)
     finish("inspect", result, verbose, as_json, following)
@@ -283,7 +281,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure accuracy by class, and list the confusions and the mistakes."""
-    finish("evaluate", export.evaluate(named(source), data, task=task), verbose, as_json)
+    finish("evaluate", nmcil.evaluate(named(source), data, task=task), verbose, as_json)
 
 
 @app.command()
@@ -295,11 +293,11 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Name the nearest class of each input, and say whether it is known."""
-    finish("predict", export.predict(source, inputs, task=task), verbose, as_json)
+    finish("predict", nmcil.predict(source, inputs, task=task), verbose, as_json)
 
 
 @app.command("export")
-def export_run(
+def export(
     run: Annotated[Text, Argument(metavar="RUN|FILE.nir", help=NEWEST)] = None,
     format: Annotated[
         Text,
@@ -328,10 +326,10 @@ def export_run(
 ) -> None:
     """Write a task's network, or another framework's, for a framework or a device."""
     variant: dict[str, Any] = {"name": name, "bits": bits, "plain": plain, "streaming": streaming}
-    result = export.export_run(
+    result = nmcil.export(
         named(run), format, task=task, out=out, dt=dt, reset=reset, overwrite=overwrite, **variant
     )
-    finish("export_run", result, verbose, as_json)
+    finish("export", result, verbose, as_json)
 
 
 @app.command()
@@ -353,7 +351,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Run a file in every framework that reads it, and compare."""
-    result = export.verify(
+    result = nmcil.verify(
         file,
         run,
         data=data,
@@ -391,7 +389,7 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Count spikes, and estimate energy and fit on chips."""
-    result = export.profile(
+    result = nmcil.profile(
         named(source),
         task=task,
         targets=targets or (),
@@ -433,7 +431,7 @@ def fit(
     budget: dict[str, Any] = {"energy": energy, "cores": cores, "max_drop": max_drop}
     budget |= {"flash": flash, "ram": ram, "instructions": instructions}
     search: dict[str, Any] = {"effort": effort, "minutes": minutes, "earlier_data": not no_earlier_data}
-    result = export.fit(named(run), target=target, out=out, resume=resume, device=device, **budget, **search)
+    result = nmcil.fit(named(run), target=target, out=out, resume=resume, device=device, **budget, **search)
     finish("fit", result, verbose, as_json)
 
 
@@ -449,7 +447,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one offline HTML page about one run or several."""
-    finish("report", export.report(*runs or [named(None)], out=out, target=target), verbose, as_json)
+    finish("report", nmcil.report(*runs or [named(None)], out=out, target=target), verbose, as_json)
 
 
 @app.command()
@@ -461,7 +459,7 @@ def presets(verbose: Verbose = False, as_json: Json = False) -> None:
 @app.command()
 def targets(verbose: Verbose = False, as_json: Json = False) -> None:
     """List the chips that a network can be priced on."""
-    finish("targets", export.targets(), verbose, as_json)
+    finish("targets", nmcil.targets(), verbose, as_json)
 
 
 def settings_from(flags: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:

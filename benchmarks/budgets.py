@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from measure import print_table
 
-import export
+import nmcil
 from nmcil.compress.judge import Judge
 
 SAMPLES = 500
@@ -88,18 +88,18 @@ def train(out, preset, label, seed=0, **settings):
     folder = out / label / f"seed-{seed}"
     settings |= {"data": fashion_mnist(out)} if label == "fashion" else {}
     with timed(folder):
-        return export.train(preset, out=folder, seed=seed, resume=True, quiet=True, **settings)
+        return nmcil.train(preset, out=folder, seed=seed, resume=True, quiet=True, **settings)
 
 
 def cost(source):
-    return export.profile(source, targets=["loihi"], samples=SAMPLES)["targets"]["loihi"]
+    return nmcil.profile(source, targets=["loihi"], samples=SAMPLES)["targets"]["loihi"]
 
 
 def fit(out, run, label, **budget):
     folder = out / "fits" / label
     if "result" not in notes(folder):
         with timed(folder):
-            note(folder, result=export.fit(run, target="loihi", out=folder, resume=True, **budget))
+            note(folder, result=nmcil.fit(run, target="loihi", out=folder, resume=True, **budget))
     return notes(folder)["result"]
 
 
@@ -184,7 +184,7 @@ def alternatives(out, plot):
 
 def ten_tasks(out, width):
     def row(name, run):
-        files = export.export_run(run["run"], task="all")["files"]
+        files = nmcil.export(run["run"], task="all")["files"]
         peak = max(cost(file["path"])["energy_j"] for file in files)
         return [
             name,
@@ -198,7 +198,7 @@ def ten_tasks(out, width):
     for epochs in TEN_TASK_EPOCHS:
         ten = {"tasks": 10, "epochs": epochs}
         free = train(out, "cifar100-small", f"ten-free-{epochs}", **ten)
-        first = export.profile(free["run"], task=1, targets=["loihi"])["targets"]["loihi"]["energy_j"]
+        first = nmcil.profile(free["run"], task=1, targets=["loihi"])["targets"]["loihi"]["energy_j"]
         budget = {"target": "loihi", "energy": f"{2e6 * first:.1f}uJ", "fit_effort": 0.3}
         runs = {
             "alade, no budget": free,

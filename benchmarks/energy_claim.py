@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measure import print_table
 
-import export
+import nmcil
 from export.wording import quantity
 
 # A full-width spiking ResNet-18 with T = 4. The stem's stride stands in for the max pool behind the paper's count.
@@ -15,8 +15,8 @@ PAPER_MAC_J, PAPER_OPERATION_J = 12.5e-12, 77e-15
 
 
 def main(out):
-    run = export.train("cifar100-small", out=out, resume=True, quiet=True, **NETWORK, **BRIEFLY)
-    profile = export.profile(run["run"], targets=["rolls", "loihi", "cmos45"], samples=200)
+    run = nmcil.train("cifar100-small", out=out, resume=True, quiet=True, **NETWORK, **BRIEFLY)
+    profile = nmcil.profile(run["run"], targets=["rolls", "loihi", "cmos45"], samples=200)
     counts, targets = profile["per_sample"], profile["targets"]
     twin = targets["cmos45"]["twin"]
     fp32, int8 = twin["baselines"]

@@ -13,7 +13,7 @@ import numpy as np
 from measure import print_table, spread
 from PIL import Image
 
-import export
+import nmcil
 from nmcil.data import load_data
 
 
@@ -29,22 +29,22 @@ def more_photos(preset, seed, cifar, folder):
     members = [np.flatnonzero(cifar.train.y == label) for label in labels]
     first = save(folder / "first", cifar.train[np.concatenate([each[:8] for each in members])])
     test = save(folder / "test", cifar.test[np.isin(cifar.test.y, labels)])
-    run = export.train(preset, data=first, out=folder / "run", seed=seed, quiet=True)["run"]
-    before = export.evaluate(run, test)["accuracy"]
-    export.learn(run, save(folder / "more", cifar.train[members[0][8:68]]), update=True, quiet=True)
-    return before, export.evaluate(run, test)["accuracy"]
+    run = nmcil.train(preset, data=first, out=folder / "run", seed=seed, quiet=True)["run"]
+    before = nmcil.evaluate(run, test)["accuracy"]
+    nmcil.learn(run, save(folder / "more", cifar.train[members[0][8:68]]), update=True, quiet=True)
+    return before, nmcil.evaluate(run, test)["accuracy"]
 
 
 def new_word(seed, folder):
     fsdd, word = load_data("fsdd"), 9 - seed % 10
     order = [*(digit for digit in range(10) if digit != word), word]
-    export.train("sounds", out=folder / "run", class_order=order, classes=9, seed=seed, quiet=True)
+    nmcil.train("sounds", out=folder / "run", class_order=order, classes=9, seed=seed, quiet=True)
     (clips := folder / str(word)).mkdir()
     for name in np.random.default_rng(seed).choice(fsdd.train.names[fsdd.train.y == word], 5, replace=False):
         shutil.copy(name, clips)
 
     def scores():
-        classes = export.evaluate(folder / "run", "fsdd")["classes"]
+        classes = nmcil.evaluate(folder / "run", "fsdd")["classes"]
         return np.mean([each["accuracy"] for each in classes[:9]]), classes[-1]["accuracy"]
 
     results = {"Before": (scores()[0], 0)}
@@ -53,9 +53,9 @@ def new_word(seed, folder):
         "`icarl`": {"method": "icarl"},
         "`ridge`": {"method": "ridge"},
     }.items():
-        export.learn(folder / "run", clips, quiet=True, **settings)
+        nmcil.learn(folder / "run", clips, quiet=True, **settings)
         results[name] = scores()
-        export.undo(folder / "run")
+        nmcil.undo(folder / "run")
     return results
 
 

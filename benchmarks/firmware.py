@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from measure import print_table, spread
 
-import export
 import nmcil
 from export.backends.c import model
 from export.backends.c.activity import stored_values
@@ -19,11 +18,11 @@ from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import render
-from export.samples import choose_samples
-from export.trained import Trained
+from export.model import INPUT, Conv, Dense, Graph, Neuron
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat, load_data
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron
+from nmcil.measuring.samples import choose_samples
+from nmcil.measuring.trained import Trained
 
 WIDTHS = {
     "MNIST": ("mnist-mcu", {"spiking": [4, 6], "relu": [3, 4, 6]}),
@@ -46,7 +45,7 @@ SHOTS, DRAWS = 10, 5
 
 def train(out, preset, label, **settings):
     return nmcil.Run(
-        export.train(preset, out=out / preset / label, resume=True, quiet=True, **settings)["run"]
+        nmcil.train(preset, out=out / preset / label, resume=True, quiet=True, **settings)["run"]
     )
 
 
@@ -66,7 +65,7 @@ def nmnist(out):
 
 def folder_of(run):
     with TemporaryDirectory() as place:  # the kernels may have changed since the last time
-        export.export_run(run, "c", out=Path(place, "c"))
+        nmcil.export(run, "c", out=Path(place, "c"))
         shutil.copytree(Path(place, "c"), folder := run.path / "c", dirs_exist_ok=True)
     return folder
 
@@ -183,7 +182,7 @@ def networks(out):
     }
     sizes, shares = [], []
     for label, run in runs.items():
-        trained, verified = Trained(run, bits=8), export.verify(folder_of(run), run)
+        trained, verified = Trained(run, bits=8), nmcil.verify(folder_of(run), run)
         real, modelled = costs(trained), costs(trained, measure=False)
         errors = [
             f"{modelled[key] / real[key] - 1:+.1%}" for key in ("instructions", "flash_bytes", "ram_bytes")
@@ -263,7 +262,7 @@ def learning(out):
                 "y_test": test.y[new],
             }
             np.savez(Path(place, "new.npz"), **samples)
-            export.learn(copy, data=Path(place, "new.npz"), method="ridge", quiet=True)
+            nmcil.learn(copy, data=Path(place, "new.npz"), method="ridge", quiet=True)
             ridge = nmcil.Run(copy).metrics["tasks"][-1]
         rows.append([100 * right.mean(), 100 * right[new].mean(), ridge["accuracy"], ridge["new_accuracy"]])
     print_table(["Device", "On 8 and 9", "Ridge", "On 8 and 9"], [map(spread, np.transpose(rows).tolist())])

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from measure import print_table
 
-import export
+import nmcil
 from nmcil.config.registry import METHODS
 from nmcil.metrics import average_forgetting
 
@@ -16,8 +16,8 @@ SAMPLES = 128
 def measure(out, method):
     """Each quantity after each task, for seed 0."""
     run = out / "cifar100-small" / method / "seed-0"  # shared with the ablations of results.py
-    metrics = export.train("cifar100-small", out=run, resume=True, quiet=True, method=method)
-    profiles = export.profile(run, task="all", targets=["loihi"], samples=SAMPLES)["tasks"]
+    metrics = nmcil.train("cifar100-small", out=run, resume=True, quiet=True, method=method)
+    profiles = nmcil.profile(run, task="all", targets=["loihi"], samples=SAMPLES)["tasks"]
     return {
         "Accuracy (%)": [task["accuracy"] for task in metrics["tasks"]],
         "Forgetting (points)": [

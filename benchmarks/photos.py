@@ -61,7 +61,7 @@ def nothing():
 
 
 def measure(preset, shots, train, held_out, names, assignments, folder):
-    import export
+    import nmcil
 
     splits = {"train": lambda name: train(name)[:shots], "test": held_out}
     run, changes = folder / "run", [word for each in assignments for word in ("--set", each)]
@@ -75,16 +75,16 @@ def measure(preset, shots, train, held_out, names, assignments, folder):
         print(
             f"{preset}, one more class: {learn_s:.1f} s ({learn_cpu:.1f} of CPU), {growth:.2f}% more energy"
         )
-        export.undo(run)
-    export.learn(run, save(folder / "later", LATER, splits), quiet=True)
+        nmcil.undo(run)
+    nmcil.learn(run, save(folder / "later", LATER, splits), quiet=True)
 
-    file = export.export_run(run, "onnx", bits=8)["files"][0]["path"]
+    file = nmcil.export(run, "onnx", bits=8)["files"][0]["path"]
     groups = {
         "known": [photo for name in FIRST + LATER for photo in held_out(name)],
         "unknown": [photo for name in names if name not in FIRST + LATER for photo in held_out(name)[:10]],
         "nothing": nothing(),
     }
-    answers = {key: export.predict(file, photos)["predictions"] for key, photos in groups.items()}
+    answers = {key: nmcil.predict(file, photos)["predictions"] for key, photos in groups.items()}
     truth = [name for name in FIRST + LATER for _ in held_out(name)]
     accuracy = np.mean([each["class"] == name for each, name in zip(answers["known"], truth, strict=True)])
     scores = [each["familiarity"] for each in answers["known"] + answers["unknown"]]

@@ -10,9 +10,9 @@ from studies import parser_for, run_all, train
 
 
 def energy(run):
-    import export
+    import nmcil
 
-    profile = export.profile(run.path, targets=["cmos45"], samples=50)
+    profile = nmcil.profile(run.path, targets=["cmos45"], samples=50)
     return {"per_sample": profile["per_sample"], "cmos45": profile["targets"]["cmos45"]}
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measure import print_table, spread
 
-import export
+import nmcil
 
 # A table is its columns, and rows of (label, preset, seeds, settings, the paper's figure).
 LAST = {"Accuracy at the end": "average_accuracy", "Forgetting": "average_forgetting"}
@@ -65,7 +65,7 @@ TABLES = {
 
 def train(out, label, preset, seeds, settings):
     folder = out / preset / label.lower().replace(" ", "-")
-    return export.train(preset, out=folder, seeds=seeds, resume=True, quiet=True, **settings)
+    return nmcil.train(preset, out=folder, seeds=seeds, resume=True, quiet=True, **settings)
 
 
 def main():

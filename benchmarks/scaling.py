@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from measure import in_new_process, print_table
 
-import export
 import nmcil
 
 TRAINING = {"data": "cifar100", "classes": 40, "epochs": 2, "memory": 80, "validation_per_class": 0}
@@ -21,9 +20,9 @@ def train(out, samples_per_class, tasks):
 
 
 def profile(run, samples):
-    export.profile(run, samples=8, targets=["loihi"])  # leaves the imports out of the time
+    nmcil.profile(run, samples=8, targets=["loihi"])  # leaves the imports out of the time
     start = time.perf_counter()
-    export.profile(run, samples=samples, targets=["loihi"])
+    nmcil.profile(run, samples=samples, targets=["loihi"])
     return time.perf_counter() - start
 
 
@@ -42,12 +41,12 @@ def train_full_width(out):
     return nmcil.train(data=data, out=out, quiet=True, **settings).metrics["tasks"][-1]["weights"]
 
 
-def export_run(run, format):
-    export.export_run(run, format)
+def export(run, format):
+    nmcil.export(run, format)
 
 
 def profile_file(file):
-    export.profile(file, samples=8, targets=["loihi"])
+    nmcil.profile(file, samples=8, targets=["loihi"])
 
 
 def growth(folder):
@@ -63,7 +62,7 @@ def growth(folder):
 
 def full_width(folder):
     weights = in_new_process(train_full_width, folder / "full")[0]
-    cases = {f"export to {format}": (export_run, folder / "full", format) for format in ("nir", "onnx")}
+    cases = {f"export to {format}": (export, folder / "full", format) for format in ("nir", "onnx")}
     cases["profile of the NIR file, 8 samples"] = (profile_file, folder / "full/exports/task-10.nir")
     measured = {name: in_new_process(*case) for name, case in cases.items()}
     return [

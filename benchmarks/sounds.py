@@ -14,13 +14,12 @@ import soundfile
 from measure import print_table, spread
 from scipy.signal import resample_poly
 
-import export
 import nmcil
 from export.backends.c.running import Board
-from export.trace import Batch
-from export.trained import Trained
+from export.model.trace import Batch
 from nmcil.config.resolve import parse_assignments
 from nmcil.data import read_inputs, read_pcm
+from nmcil.measuring.trained import Trained
 
 SHOTS, DRAWS = 5, 5
 
@@ -63,7 +62,7 @@ def train(preset, data, out, **settings):
 def official(folder):
     data, other = sorted_into(folder / "data"), rerecorded(folder / "other")
     runs = [train("sounds", data, folder / f"seed-{seed}", seed=seed) for seed in range(options.seeds)]
-    figures = [[run.metrics["last_accuracy"], export.evaluate(run, other)["accuracy"]] for run in runs]
+    figures = [[run.metrics["last_accuracy"], nmcil.evaluate(run, other)["accuracy"]] for run in runs]
     print_table(["Five tasks", "Rerecorded"], [[spread(each, 1) for each in zip(*figures, strict=True)]])
 
 
@@ -86,7 +85,7 @@ def board(folder):
     )
 
     def flashed(run):
-        return Board(Path(export.export_run(run, "c")["files"][0]["path"]), pcm=True)
+        return Board(Path(nmcil.export(run, "c")["files"][0]["path"]), pcm=True)
 
     run = train("sounds", data, folder / "ten")
     emulated, trained = flashed(run).run(pcm), Trained(run, bits=8)
@@ -116,8 +115,8 @@ def xylo(folder):
         runs = [
             train("xylo", data, folder / f"{tasks}-{n}", tasks=tasks, seed=n) for n in range(options.seeds)
         ]
-        files = [export.export_run(run, "xylo")["files"][0] for run in runs]
-        verdicts = [export.verify(file["path"])["consumers"]["xylosim"] for file in files]
+        files = [nmcil.export(run, "xylo")["files"][0] for run in runs]
+        verdicts = [nmcil.verify(file["path"])["consumers"]["xylosim"] for file in files]
         accuracies = (
             spread([file[key] for file in files], 1) for key in ("accuracy_before", "accuracy_after")
         )

@@ -12,16 +12,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from measure import print_table
 
-import export
 import nmcil
 from export.backends import SpeckFolder
 from export.backends.stream import mixed_order
-from export.pricing import on_chip
-from export.samples import choose_samples, logits_of
-from export.trained import Trained
 from hw_sim.devices.speck import simulate_events
 from nmcil.config.resolve import parse_assignments
 from nmcil.data.recordings import read_recording
+from nmcil.measuring.pricing import on_chip
+from nmcil.measuring.samples import choose_samples, logits_of
+from nmcil.measuring.trained import Trained
 
 DATA = Path(os.environ["NMCIL_DATA"])
 SHORT_STREAM = 200
@@ -41,7 +40,7 @@ def train(data, out, **settings):
 
 
 def on_speck(run, **choice):
-    return export.profile(run, targets=["speck"], **choice)["targets"]["speck"]
+    return nmcil.profile(run, targets=["speck"], **choice)["targets"]["speck"]
 
 
 def percents(*values):
@@ -51,8 +50,8 @@ def percents(*values):
 def frames(folder):
     run, rows = train(arrays(), folder / "frames"), []
     for task in range(run.tasks if options.validation else 1, run.tasks + 1):
-        (file,) = export.export_run(run, "speck", task=task, overwrite=True)["files"]
-        sinabs = export.verify(file["path"], run, samples=100)["consumers"]["sinabs"]
+        (file,) = nmcil.export(run, "speck", task=task, overwrite=True)["files"]
+        sinabs = nmcil.verify(file["path"], run, samples=100)["consumers"]["sinabs"]
         estimate = on_speck(run, task=task)
         chip = estimate["per_event"]
         accuracies = percents(file["accuracy_before"], chip["accuracy"], *chip["halves"])
@@ -96,10 +95,10 @@ def raw(folder):
     chip = on_speck(run)["per_event"]
     figures = {"As trained": run.metrics["last_accuracy"], "On Speck": chip["accuracy"]}
     if not options.validation:
-        (file,) = export.export_run(run, "speck", overwrite=True)["files"]
+        (file,) = nmcil.export(run, "speck", overwrite=True)["files"]
         figures |= {
             "Events in their recorded order": as_recorded(SpeckFolder(Path(file["path"]))),
-            "2,000 recordings": export.evaluate(run, DATA / "nmnist_frames.npz")["on_chip"]["accuracy"],
+            "2,000 recordings": nmcil.evaluate(run, DATA / "nmnist_frames.npz")["on_chip"]["accuracy"],
             "Million operations a second": chip["operations_per_second"] / 1e6,
         }
     print_table(list(figures), [percents(*figures.values())])

@@ -1,18 +1,28 @@
-"""Spiking networks that learn class by class: `train` a run, `learn` more classes, and open it as a `Run`."""
+"""Spiking networks that learn class by class, on their way to a device. Each command is one function here."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nmcil.errors import InputError
+from nmcil.siblings import find_siblings
 
 if TYPE_CHECKING:
+    from hw_sim.errors import InputError
+    from nmcil.api.demo import demo
+    from nmcil.api.edit import forget, rename, undo
+    from nmcil.api.evaluate import evaluate
+    from nmcil.api.export import export
+    from nmcil.api.fit import fit
+    from nmcil.api.inspect import inspect
+    from nmcil.api.learn import learn
+    from nmcil.api.listings import presets, targets
+    from nmcil.api.predict import predict
+    from nmcil.api.profile import profile
+    from nmcil.api.report import report
+    from nmcil.api.train import train
+    from nmcil.api.verify import verify
     from nmcil.backbones.builder import Builder
-    from nmcil.config.resolve import presets
     from nmcil.methods.learner import Learner, LearnerState
     from nmcil.store.run import Run
-    from nmcil.training.commands import train
-    from nmcil.training.editing import forget, rename, undo
-    from nmcil.training.learning import learn
 
 __version__ = "0.2.0"
 __all__ = [
@@ -21,33 +31,43 @@ __all__ = [
     "Learner",
     "LearnerState",
     "Run",
+    "demo",
+    "evaluate",
+    "export",
+    "fit",
     "forget",
+    "inspect",
     "learn",
+    "predict",
     "presets",
+    "profile",
     "rename",
+    "report",
+    "targets",
     "train",
     "undo",
+    "verify",
 ]
 
-# Imported on first use, since torch takes seconds and `nmcil --help` should not.
+# Imported on first use, since torch takes seconds and `nmcil --help` should not. A command's file has its name,
+# but for these.
 _HOMES = {
     "Builder": "backbones.builder",
+    "InputError": "errors",
     "Learner": "methods.learner",
     "LearnerState": "methods.learner",
     "Run": "store.run",
-    "learn": "training.learning",
-    "presets": "config.resolve",
-    "train": "training.commands",
-    "forget": "training.editing",
-    "rename": "training.editing",
-    "undo": "training.editing",
+    **dict.fromkeys(["forget", "rename", "undo"], "api.edit"),
+    **dict.fromkeys(["presets", "targets"], "api.listings"),
 }
+
+find_siblings()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'nmcil' has no attribute '{name}'")
-    return getattr(import_module(f"nmcil.{_HOMES[name]}"), name)
+    return getattr(import_module("nmcil." + _HOMES.get(name, f"api.{name}")), name)
 
 
 def __dir__() -> list[str]:

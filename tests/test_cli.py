@@ -13,10 +13,10 @@ from sklearn.datasets import load_digits
 from support.networks import backbones, image_format, random_network, save_run
 
 import cli
-import export
-from export.display.text import console
+import nmcil as api
 from export.wording import quantity
 from nmcil import Run, __version__
+from nmcil.show.text import console
 
 TINY = ["--backbone", "mlp", "--width", "32", "--epochs", "2", "--set", "stage2_epochs=2"]
 NAMES = ["../x", "<b>", "[red]", "=1+1", "a\x1b[31m\nb", ":smile:", "猫"]
@@ -46,9 +46,9 @@ def nmcil(capsys):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("cli") / "run"
-    export.train(out=out, backbone="mlp", width=32, epochs=2, stage2_epochs=2, tasks=2, quiet=True)
+    api.train(out=out, backbone="mlp", width=32, epochs=2, stage2_epochs=2, tasks=2, quiet=True)
     for format in ("nir", "onnx"):
-        export.export_run(out, format)
+        api.export(out, format)
     return out
 
 
@@ -117,7 +117,7 @@ def test_a_budget_reaches_training_and_learning(nmcil, monkeypatch):
         return lambda learnt, task, *_: seen.append((settings.energy, task.number)) or learnt
 
     for command in ("train", "learn"):
-        monkeypatch.setattr(f"export.commands.{command}.keep_within_budget", keep_within_budget)
+        monkeypatch.setattr(f"nmcil.api.{command}.keep_within_budget", keep_within_budget)
     save_digits("old", [0, 1])
     save_digits("new", [2])
     nmcil("train", *TINY, "--data", "old.npz", "--out", "run", "--target", "loihi", "--energy", "50 µJ")
@@ -179,10 +179,10 @@ def test_overwriting_replaces_a_run_only_once_there_is_another(nmcil, run):
 
 
 def test_python_callers_get_public_names_arguments_and_notebook_displays(run):
-    assert {"train", "verify"} <= set(dir(export))
+    assert {"train", "verify"} <= set(dir(api))
     with pytest.raises(ValueError, match=r"resume=True .* overwrite=True"):
-        export.train(out=run)
-    result = export.evaluate(run)
+        api.train(out=run)
+    result = api.evaluate(run)
     assert f"Accuracy: {result['accuracy']:.1f}%" in result._repr_html_()
     assert json.loads(json.dumps(result))["accuracy"] == result["accuracy"]
 

@@ -8,12 +8,11 @@ import pytest
 from support.snippets import python_blocks, run_script
 from support.tiny import TINY, stripes, train_tiny
 
-import export
 import nmcil
+from export.model import Dense, Neuron, Pool
+from export.model.storing import put_together
 from nmcil.config.registry import Registry, methods
 from nmcil.config.settings import Settings
-from nmcil.graph import Dense, Neuron, Pool
-from nmcil.graph.storing import put_together
 
 SETTINGS = TINY | {"width": 8, "epochs": 8, "learning_rate": 0.01, "fit_effort": 0.05, "quiet": True}
 
@@ -39,21 +38,21 @@ def test_they_train_learn_fit_export_verify_and_profile(theirs):
     from their_package import Rehearse, lenet
 
     nmcil.train(data=stripes(size=8), out="run", **SETTINGS | {"backbone": lenet, "method": Rehearse})
-    assert export.learn("run", stripes([4, 5], size=8), quiet=True)["last_accuracy"] >= 90
+    assert nmcil.learn("run", stripes([4, 5], size=8), quiet=True)["last_accuracy"] >= 90
     assert {pool.kind for pool in nmcil.Run("run").network().graph().of(Pool).values()} == {"max"}
 
-    before = export.profile("run")["targets"]["loihi"]["energy_j"]
-    assert export.fit("run", target="loihi", energy=f"{0.7 * before}J", out="lean", quiet=True)["passed"]
-    assert export.profile("lean")["targets"]["loihi"]["energy_j"] <= 0.7 * before
+    before = nmcil.profile("run")["targets"]["loihi"]["energy_j"]
+    assert nmcil.fit("run", target="loihi", energy=f"{0.7 * before}J", out="lean", quiet=True)["passed"]
+    assert nmcil.profile("lean")["targets"]["loihi"]["energy_j"] <= 0.7 * before
     for format, consumers in {"nir": 4, "onnx": 1}.items():
-        verdicts = export.verify(export.export_run("lean", format, bits=8)["files"][0]["path"])["consumers"]
+        verdicts = nmcil.verify(nmcil.export("lean", format, bits=8)["files"][0]["path"])["consumers"]
         assert [verdict["identical"] for verdict in verdicts.values()] == [True] * consumers
 
 
 def test_entry_points_are_found_by_name_and_never_loaded_to_open_a_run(theirs, tmp_path):
     nmcil.train(data=stripes(size=8), out="run", **SETTINGS | {"backbone": "lenet", "method": "rehearse"})
     opening = (
-        "import sys, export; print(export.evaluate('run')['accuracy'] > 80, 'their_package' in sys.modules)"
+        "import sys, export; print(nmcil.evaluate('run')['accuracy'] > 80, 'their_package' in sys.modules)"
     )
     assert run_script(opening, tmp_path).split() == ["True", "False"]
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 from support.tiny import contents, stripes, train_tiny
 
-import export
 import hw_sim
 import nmcil
 from nmcil.methods.ridge_sums import RidgeSums
@@ -25,17 +24,17 @@ def test_a_stored_run_and_its_exports_still_work(fixture, tmp_path):
     assert run.metrics["accuracy_matrix"] == stored["accuracy_matrix"]
     erased = max((task["task"] for task in stored["tasks"] if "traces" in task), default=1)
     for task in stored["tasks"][erased - 1 :]:  # those before have lost test samples
-        assert export.evaluate(run, task=task["task"])["accuracy"] == pytest.approx(task["accuracy"])
+        assert nmcil.evaluate(run, task=task["task"])["accuracy"] == pytest.approx(task["accuracy"])
 
     np.savez(tmp_path / "data.npz", **stripes())
     files = sorted((run.path / "exports").iterdir())
     assert {file.suffix for file in files} == {".nir", ".onnx"}
     for file in files:
-        assert export.verify(file, run)["passed"]
+        assert nmcil.verify(file, run)["passed"]
         if "8bit" in file.name:
             continue
         alone = shutil.copy(file, tmp_path)
-        assert export.evaluate(alone, tmp_path / "data.npz")["accuracy"] == pytest.approx(
+        assert nmcil.evaluate(alone, tmp_path / "data.npz")["accuracy"] == pytest.approx(
             stored["last_accuracy"]
         )
     assert len(nmcil.learn(run, stripes([4, 5]), quiet=True).class_names()) == 6
@@ -46,7 +45,7 @@ def test_exporting_again_gives_what_the_release_wrote(fixture, tmp_path):
     run = shutil.copytree(fixture, tmp_path / "run")
     before = contents(run / "exports")
     for name in before:  # other content would be refused
-        export.export_run(run, name.suffix[1:], bits=8 if "8bit" in name.name else None)
+        nmcil.export(run, name.suffix[1:], bits=8 if "8bit" in name.name else None)
     assert contents(run / "exports") == before
 
 
@@ -64,7 +63,7 @@ def test_there_are_fixtures():
 
 @pytest.mark.parametrize("name", ["c", "speck", "xylo", "converted.nir", "converted.onnx"])
 def test_a_stored_export_verifies_without_its_run(name):
-    result = export.verify(Path(__file__).parent / "fixtures/exports-2" / name, trust=name == "c")
+    result = nmcil.verify(Path(__file__).parent / "fixtures/exports-2" / name, trust=name == "c")
     assert not result["problems"]
     if all(each["status"] == "not run" for each in result["consumers"].values()):
         pytest.skip("its consumer is not installed")

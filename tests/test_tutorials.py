@@ -8,7 +8,6 @@ import pytest
 from support.snippets import ROOT, blocks
 
 import cli
-import export
 import nmcil
 
 needs_compiler = pytest.mark.skipif(
@@ -51,7 +50,7 @@ def test_words_become_firmware_that_hears_the_new_word(real_data):
 def test_gestures_are_learnt_for_speck():
     pytest.importorskip("sinabs")
     follow("docs/tutorials/speck.md")
-    assert export.evaluate("network")["accuracy"] >= 85
+    assert nmcil.evaluate("network")["accuracy"] >= 85
 
 
 def test_a_strangers_network_is_converted_and_learns_on(capsys):
@@ -68,11 +67,3 @@ def test_every_link_leads_somewhere(page):
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-
-
-def test_the_first_releases_tutorial_runs_unchanged():
-    names, _ = follow("tests/fixtures/tutorial-1ef0bcd.md", ["python"])
-    assert [consumer["status"] for consumer in names["verification"]["consumers"].values()] == ["passed"] * 4
-    assert sorted(names["run"].class_names()) == sorted(names["names"])
-    assert export.evaluate(names["file"])["accuracy"] >= 90
-    assert sum(each["class"] == "seven" for each in names["predictions"]) >= 0.9 * len(names["predictions"])

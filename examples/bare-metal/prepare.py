@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-import export
+import nmcil
 
 TRAINING, SHOTS = 1400, 10
 
@@ -24,8 +24,8 @@ def main(build: Path) -> None:
     np.savez(build / "digits.npz", x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
 
     network = {"backbone": "mlp", "width": 64, "time_steps": 1, "max_spikes": 15, "threshold": 0.5}
-    export.train(data=build / "digits.npz", out=build / "run", resume=True, tasks=1, epochs=10, **network)
-    export.export_run(build / "run", "c", out=build / "network", overwrite=True)
+    nmcil.train(data=build / "digits.npz", out=build / "run", resume=True, tasks=1, epochs=10, **network)
+    nmcil.export(build / "run", "c", out=build / "network", overwrite=True)
 
     arrays = {
         "eights": x[y == 8][:SHOTS],

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from export.metadata import Header, Metadata
-from export.trace import Batch, Runner, Trace
-from nmcil.graph import Graph, Shape
+from export.model import Graph, Shape
+from export.model.metadata import Header, Metadata
+from export.model.trace import Batch, Runner, Trace
 
 
 @dataclass(frozen=True)

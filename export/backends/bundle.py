@@ -15,10 +15,10 @@ import numpy as np
 from export.backends.backend import Backend
 from export.backends.chain import BITS
 from export.backends.stream import Stream
-from export.metadata import KEY, Header, digest, parse_header
-from export.trace import Batch
-from nmcil.errors import InputError
-from nmcil.graph import Graph
+from export.model import Graph
+from export.model.metadata import KEY, Header, digest, parse_header
+from export.model.trace import Batch
+from hw_sim.errors import InputError
 
 MAX_BYTES = 1 << 24  # of a file, unpacked: several times what either chip holds
 Arrays = Mapping[str, np.ndarray]

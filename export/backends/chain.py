@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.backends.backend import Obstacle
-from export.metadata import Header, Metadata
+from export.model import INPUT, Graph, Neuron, Pool, Shape, Sum, Synapses
+from export.model.metadata import Header, Metadata
+from export.model.rounding import weight_step
 from hw_sim.chip.fit import Fit
-from nmcil.graph import INPUT, Graph, Neuron, Pool, Shape, Sum, Synapses
-from nmcil.graph.rounding import weight_step
 
 BITS = 8
 

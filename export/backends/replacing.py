@@ -7,15 +7,15 @@ from pathlib import Path
 
 import onnx
 
+from export.atomic import move_files
 from export.backends import BACKENDS
 from export.backends.backend import Backend
 from export.backends.bundle import Bundle
 from export.backends.c.folder import HEADER_FILE, CFolder
 from export.backends.nir.file import NirFile
 from export.backends.onnx.file import OnnxFile
-from export.metadata import KEY
-from nmcil.errors import InputError
-from nmcil.store.atomic import move_files
+from export.model.metadata import KEY
+from hw_sim.errors import InputError
 
 
 class Occupied(InputError):

@@ -5,8 +5,8 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
+from export.text import counted
 from hw_sim.chip.fit import BrokenLimit
-from nmcil.text import counted
 
 
 class ChipFigures(TypedDict):

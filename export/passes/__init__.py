@@ -1,8 +1,8 @@
 """Functions from a graph to another. Each computes the same as the one that it is given, unless it rounds."""
 
+from export.model import Graph
 from export.passes.folding import fold_norms
 from export.passes.pooling import sum_average_pools
-from nmcil.graph import Graph
 
 
 def lower(graph: Graph) -> Graph:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import torch
 
+from export.model import Graph, Node, Norm, Synapses
 from export.passes.rewriting import rewrite
-from nmcil.graph import Graph, Node, Norm, Synapses
 
 
 def fold_norms(graph: Graph) -> Graph:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from export.model import Conv, Dense, Graph, Node
 from export.passes.rewriting import rewrite
-from nmcil.graph import Conv, Dense, Graph, Node
 
 
 def dense_as_conv(graph: Graph) -> Graph:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from export.model import Conv, Dense, Graph, Node, Pool
 from export.passes.rewriting import output_synapses, rewrite
-from nmcil.graph import Conv, Dense, Graph, Node, Pool
 
 
 def sum_average_pools(graph: Graph) -> Graph:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nmcil.graph import INPUT, Conv, Dense, Graph, Node, Shape, Sum, Synapses
+from export.model import INPUT, Conv, Dense, Graph, Node, Shape, Sum, Synapses
 
 # Gets the new graph, and a node of the old one with its name and new sources. It may add nodes in its place and
 # give the name of the last, or give None to keep the node.

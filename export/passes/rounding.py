@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from export.model import INPUT, Graph, Neuron, Node, Pool, Shape, Sum, Synapses
+from export.model.format import InputFormat
+from export.model.rounding import round_to_step, weight_step
 from export.passes.rewriting import output_synapses
-from nmcil.data import InputFormat
-from nmcil.errors import InputError
-from nmcil.graph import INPUT, Graph, Neuron, Node, Pool, Shape, Sum, Synapses
-from nmcil.graph.rounding import round_to_step, weight_step
+from hw_sim.errors import InputError
 
 BITS = range(2, 17)
 COARSEST_BIAS_STEP = 2.0**-8

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from export.model import Conv, Graph, Neuron, Node, Pool, Sum
 from export.passes.rewriting import across_channels, rewrite
-from nmcil.graph import Conv, Graph, Neuron, Node, Pool, Sum
 
 ANY_SPIKE = Neuron(threshold=0.5)  # on whole numbers from 0 up it has no memory: it fires, or stays at rest
 

@@ -173,8 +173,8 @@ class Delay:
         whole = np.rint(steps)
         if not np.allclose(steps, whole, rtol=1e-4, atol=0):
             uneven = steps[np.argmax(abs(steps - whole))]
-            cause = node.error(f"has a delay of {uneven:.4g} steps").cause
-            raise InputError(cause, "Pass a --dt that divides every delay.")
+            cause = node.error(f"has a delay of {uneven:.4g} steps").args[0]
+            raise InputError(f"{cause} Pass a --dt that divides every delay.")
         self.grid = node.grid
         self.lags = node.grid.pack(whole - bool(node.late_sources), dtype=np.int64)
         self.longest = int(self.lags.max())
@@ -192,7 +192,7 @@ class Delay:
 def _require_dt(node: Node, dt: float | None) -> np.float32:
     if dt is None:
         raise StepError(
-            f"Node {node.name!r} ({node.type}) depends on the length of a step, which NIR does not store.",
+            f"Node {node.name!r} ({node.type}) depends on the length of a step, which NIR does not store. "
             "Pass --dt, in the graph's unit of time.",
         )
     return np.float32(dt)
@@ -204,7 +204,7 @@ def _rate(node: Node, tau: str, step: np.float32) -> np.ndarray:
     if step > shortest * 1.0001:
         raise StepError(
             f"Node {node.name!r} ({node.type}) has a {tau} of {shortest:g}, shorter than the step of {step:g}, "
-            "so it would oscillate.",
+            "so it would oscillate. "
             "Pass the --dt that the graph was written for.",
         )
     return step / node.values(tau)

@@ -28,7 +28,7 @@ class Program:
         self, network: Network, dt: float | None, analog_input: bool, sanafe_rules: bool = False
     ) -> None:
         if dt is not None and not (isinstance(dt, Real) and isfinite(dt) and 1e-30 < dt < 1e30):
-            raise InputError(f"The length of a step must be a positive number, not {dt!r}.", "Correct --dt.")
+            raise InputError(f"The length of a step must be a positive number, not {dt!r}. Correct --dt.")
         self.network, self.analog_input, self.sanafe_rules = network, analog_input, sanafe_rules
         self.analog = network.analog_senders(analog_input)
         ends = network.input, network.output
@@ -41,7 +41,7 @@ class Program:
             self.neurons = {n: make_neurons(n, dt, resolution) for n in self.nodes if n.neurons}
             self.delays = {n: Delay(n, dt) for n in self.nodes if isinstance(n.op, nir.Delay)}
         except StepError as error:
-            raise InputError(error.cause, f"{error.advice} {suggest_step(network)}") from None
+            raise InputError(f"{error.args[0]} {suggest_step(network)}") from None
         self.pools: dict[Node, Pool | MaxPool] = {
             n: MaxPool(n) if isinstance(n.op, MaxPool2d) else Pool(n)
             for n in self.nodes

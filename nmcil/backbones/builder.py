@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from export.model import INPUT, Conv, Dense, Graph, Neuron, Node, Norm, Pool, Shape, Sum
+from export.model.checks import check_ranges, is_whole
+from export.model.nodes import Pair
+from hw_sim.errors import InputError, unknown
 from nmcil.config.settings import Settings
-from nmcil.errors import InputError, unknown
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Node, Norm, Pool, Shape, Sum
-from nmcil.graph.checks import check_ranges, is_whole
-from nmcil.graph.nodes import Pair
 
 _NEURON_SETTINGS = [field.name for field in fields(Neuron)]
 _USED_BY = {"relu": ["kind"], "integrator": ["kind", "decay", "synaptic_decay", "floor"]}

@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor
 
+from export.model import Dense, Graph
+from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat
-from nmcil.errors import InputError
 from nmcil.execution.carrying import CarryingLayer
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
-from nmcil.graph import Dense, Graph
 
 WEIGHT_BITS = 8
 MOST_CLASSES = {"speck": 1024, "xylo": 16}

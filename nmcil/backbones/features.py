@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from export.model import INPUT, OUTPUT, Dense, Graph, Neuron, Pool, Sum
+from export.model.rounding import round_to_bits, round_to_step, weight_step
 from nmcil.config.settings import Settings
 from nmcil.execution.extractor import Extractor
-from nmcil.graph import INPUT, OUTPUT, Dense, Graph, Neuron, Pool, Sum
-from nmcil.graph.rounding import round_to_bits, round_to_step, weight_step
 
 RANDOM_BITS = 5
 SPREAD = 3  # the deviations of a random neuron's input that its spikes span

@@ -1,7 +1,7 @@
 """Backbones without shortcuts."""
 
+from export.model import Graph
 from nmcil.backbones.builder import Builder
-from nmcil.graph import Graph
 
 
 def mlp(net: Builder) -> Graph:

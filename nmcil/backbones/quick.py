@@ -3,9 +3,9 @@
 import torch
 from torch.nn import functional
 
+from export.model import Conv, Graph
+from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
-from nmcil.errors import InputError
-from nmcil.graph import Conv, Graph
 
 SMALLEST_VARIANCE = 5e-4  # whitening would blow up the noise along fainter directions
 

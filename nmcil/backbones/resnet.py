@@ -1,7 +1,7 @@
 """Residual backbones, trained from scratch. A shortcut is added to the input of a block's last neurons."""
 
+from export.model import Graph
 from nmcil.backbones.builder import Builder
-from nmcil.graph import Graph
 
 
 def resnet8(net: Builder) -> Graph:

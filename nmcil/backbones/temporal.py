@@ -1,7 +1,7 @@
 """A backbone for what runs along time: a sound [1, bands, frames], or a series [channels, 1, steps]."""
 
+from export.model import Graph
 from nmcil.backbones.builder import Builder
-from nmcil.graph import Graph
 
 FEW_STEPS = 8
 

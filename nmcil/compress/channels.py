@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from export.model import INPUT, Graph, Node, Norm, Synapses
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import make_extractor
-from nmcil.graph import INPUT, Graph, Node, Norm, Synapses
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hw_sim.errors import InputError
 from nmcil.backbones.features import stage_names, with_feature_layer
 from nmcil.backbones.pretrained.conversion import with_fewer_spikes
 from nmcil.compress.budget import Budget, Price
@@ -18,7 +19,6 @@ from nmcil.compress.journal import Journal
 from nmcil.compress.judge import doubts_about, paired
 from nmcil.compress.outcome import Outcome, Point, shortfall
 from nmcil.compress.pace import Pace
-from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.loop.session import Session
 from nmcil.methods.learner import CALIBRATION_SAMPLES, LearnerState

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from export.atomic import remove
+from hw_sim.errors import InputError
 from nmcil.compress.journal import Journal
-from nmcil.errors import InputError
-from nmcil.store.atomic import remove
 from nmcil.store.files import MANIFEST, METRICS, SEARCH, TENSORS
 from nmcil.store.writer import _OUR_FILE, LOCK, Writer, is_vacant, writing
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from export.model import OUTPUT
 from nmcil.compress.pace import Pace
 from nmcil.compress.student import macs
 from nmcil.execution.network import Network, linear
-from nmcil.graph import OUTPUT
 from nmcil.loop.inputs import Inputs
 from nmcil.loop.session import Session
 from nmcil.methods.alignment import train_classifier

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from export.atomic import remove, write_atomically
+from export.model.storing import put_together, take_apart
+from hw_sim.errors import InputError
 from nmcil.compress.budget import Cost
 from nmcil.compress.outcome import Point
-from nmcil.errors import InputError
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import make_extractor
-from nmcil.graph.storing import put_together, take_apart
-from nmcil.store.atomic import remove, write_atomically
 from nmcil.store.files import SEARCH, json_bytes, read_tensors, write_tensors
 
 _INDEX = "rounds.json"

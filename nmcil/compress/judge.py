@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hw_sim.errors import InputError
 from nmcil.data import Samples
 from nmcil.data.splitting import MAX_VALIDATION_SHARE, draw
-from nmcil.errors import InputError
 from nmcil.execution.network import Network
 from nmcil.loop.session import Session
 from nmcil.training.evaluation import HeldOut

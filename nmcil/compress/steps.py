@@ -10,11 +10,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from export.model import INPUT
 from nmcil.compress.candidate import Candidate, only
 from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels
 from nmcil.compress.distiller import Distiller
 from nmcil.execution.network import Network, linear
-from nmcil.graph import INPUT
 
 Load = Callable[[Network], float]
 Step = Callable[[Candidate, float, Distiller, Load], Candidate | None]

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from export.model import INPUT, Conv, Graph, Norm, Synapses
+from hw_sim.errors import InputError
 from nmcil.compress.channels import channel_groups
-from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import make_extractor
-from nmcil.graph import INPUT, Conv, Graph, Norm, Synapses
 
 SMALLEST_STRIDED_SIDE = 16
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from nmcil.errors import InputError
+from hw_sim.errors import InputError
 
 _PREFIXES = {"": 0, "m": -3, "u": -6, "\N{GREEK SMALL LETTER MU}": -6, "n": -9, "p": -12}
 _PATTERN = re.compile(rf"(\d+\.?\d*|\.\d+)(?:[eE]([-+]?\d{{1,2}}))?\s*([{''.join(_PREFIXES)}]?)[Jj]")

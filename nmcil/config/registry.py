@@ -4,8 +4,8 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
+from hw_sim.errors import InputError, unknown
 from nmcil.config.identity import mark_of, unmarked
-from nmcil.errors import InputError, unknown
 
 _WITHOUT_ALADE = {"logit_alignment": False, "oton_suppression": False, "distillation": False}
 

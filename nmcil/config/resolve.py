@@ -7,25 +7,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from hw_sim.errors import InputError, unknown
 from nmcil.config.registry import METHODS, backbones, methods
 from nmcil.config.settings import Settings
-from nmcil.errors import InputError, unknown
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_FILE_BYTES = 1 << 20
 # A pretrained backbone brings these with it. Only what is given with or after it changes them.
 PRETRAINED_DEFAULTS = {"time_steps": 1, "max_spikes": 15}
 IN_MEMORY = "(given in memory)"
-
-
-def presets() -> dict[str, dict[str, Any]]:
-    """Each preset's `description`, what it `needs`, and its `method`, `backbone`, `data` and `tasks`."""
-    listing = {}
-    for name in _preset_names():
-        table, settings = _read(PRESETS / f"{name}.toml"), resolve_settings(name, {})
-        listing[name] = {key: table[key] for key in ("description", "needs")}
-        listing[name] |= settings.model_dump(include={"method", "backbone", "data", "tasks"})
-    return listing
 
 
 def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data: Any = None) -> Settings:
@@ -115,14 +105,14 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
 
 
 def named_class_order(name: str) -> list[int]:
-    orders = _read(PRESETS.parent / "class_orders.toml")
+    orders = read_toml(PRESETS.parent / "class_orders.toml")
     key = name.replace("-", "_")
     if key not in orders:
         raise unknown("class order", name, ["random", *(known.replace("_", "-") for known in orders)])
     return orders[key]
 
 
-def _preset_names() -> list[str]:
+def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("[!_]*.toml"))
 
 
@@ -133,10 +123,10 @@ def _chain(source: str, folder: Path, seen: tuple[Path, ...]) -> list[dict[str, 
         if (preset := PRESETS / f"{source.lower()}.toml").is_file():
             path = preset
         elif not path.is_file():
-            raise unknown("preset", source, _preset_names())
+            raise unknown("preset", source, preset_names())
     if path.resolve() in seen:
         raise InputError(f"{path} extends itself. Remove one `extends`.")
-    table = _read(path)
+    table = read_toml(path)
     if not table:
         raise InputError(f"{path} holds no settings. Add some, or leave the file out.")
     for key, is_there in {
@@ -164,7 +154,7 @@ def _for_method(table: dict[str, Any], method: str) -> list[dict[str, Any]]:
     return [general, canonical(special.get(method, {}))]
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than the 1 MB limit for a settings file.")

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from export.model import Neuron
 from nmcil.config.energy import parse_energy
 from nmcil.config.registry import METHODS
 from nmcil.config.sizes import parse_bytes, parse_count
 from nmcil.data import DataOptions
-from nmcil.graph import Neuron
 
 
 def _no_booleans(value: Any) -> Any:

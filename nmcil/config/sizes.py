@@ -4,7 +4,7 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from nmcil.errors import InputError
+from hw_sim.errors import InputError
 
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 # Thousands may be set apart. A comma before fewer digits could be a decimal one, and is refused.

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hw_sim.errors import InputError
 from nmcil.config.resolve import canonical, resolve_settings
 from nmcil.config.settings import Settings
 from nmcil.data import locate
 from nmcil.data.kinds import kind_of_folder
-from nmcil.errors import InputError
 
 PRESETS: dict[str | None, str] = {
     "photos": "photos-small",

@@ -1,8 +1,8 @@
 """Reading data: named sets, arrays, and folders of images, recordings, sounds or series. See docs/data.md."""
 
+from export.model.format import Binning, InputFormat
+from export.model.front_end import FrontEnd
 from nmcil.data.account import Account, Note
-from nmcil.data.format import Binning, InputFormat
-from nmcil.data.front_end import FrontEnd
 from nmcil.data.inputs import read_inputs
 from nmcil.data.labels import class_key
 from nmcil.data.load import load_data, load_test_data

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nmcil.text import counted
+from export.text import counted
 
 _NAMES_SHOWN = 10
 _SERIOUS_SHARE = 0.1  # of all; the loss of half of any one sample is serious too

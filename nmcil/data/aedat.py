@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from export.model.format import CIFAR10_DVS, Binning
+from hw_sim.errors import InputError
 from nmcil.data.events import Recording, check_count, damaged, decoder, unwrapped
-from nmcil.data.format import CIFAR10_DVS, Binning
-from nmcil.errors import InputError
 
 _SENSORS = {
     "dvs128": (128, 128),

@@ -3,11 +3,11 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from nmcil.data.format import InputFormat, picture_format
+from export.model.format import InputFormat, picture_format
+from hw_sim.errors import InputError
 from nmcil.data.limits import check_memory
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import blocks, compact, is_whole
-from nmcil.errors import InputError
 
 _OVERSHOOT = 0.25  # noise and cubic resizing push images of 0 to 1 a little past both ends
 

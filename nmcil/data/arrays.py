@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hw_sim.errors import InputError
 from nmcil.data.account import passing_over
 from nmcil.data.labels import encode_labels
 from nmcil.data.layout import check_shape
 from nmcil.data.npz import ArrayFile
 from nmcil.data.samples import Samples, Source
-from nmcil.errors import InputError
 
 _TEST_SUFFIXES = ("_test", "_testing", "_val", "_valid", "_validation", "_eval", "_dev")  # the first is used
 _TEST_KEYS = {letter + suffix for letter in "xy" for suffix in _TEST_SUFFIXES}

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from export.model.format import MAX_SIDE, MAX_STEPS, Binning, InputFormat
+from export.text import counted
+from hw_sim.errors import InputError
 from nmcil.data.account import Note, cutting
 from nmcil.data.event_tables import read_csv, read_hdf5, read_numpy
 from nmcil.data.events import Recording
-from nmcil.data.format import Binning, InputFormat
 from nmcil.data.frames import binning_from, event_format, stated_reading
-from nmcil.data.limits import MAX_SIDE, MAX_STEPS, check_limit, check_memory
+from nmcil.data.limits import check_limit, check_memory
 from nmcil.data.options import DataOptions
 from nmcil.data.recordings import READERS, read_recording
 from nmcil.data.samples import Converted
-from nmcil.errors import InputError
 from nmcil.progress import track
-from nmcil.text import counted
 
 _FRAMES = 10
 _LARGEST_SIDE = 128  # larger sensors are shrunk to this unless image_size says otherwise

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from export.model.format import InputFormat
 from nmcil.data.account import Note
 from nmcil.data.binning import convert_recordings
-from nmcil.data.format import InputFormat
 from nmcil.data.limits import MAX_EVENTS
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions

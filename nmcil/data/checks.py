@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from export.model.format import InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.account import Note
-from nmcil.data.format import InputFormat
 from nmcil.data.labels import class_key
 from nmcil.data.related import are_distinctive, sample_fingerprints
 from nmcil.data.samples import Samples
-from nmcil.errors import InputError
 
 _TOLERATED_COPIES = 0.01  # published sets have some
 _MEASURED_VALUES = 2**20

@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from export.model.format import CIFAR10_DVS, MAX_SIDE, InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.account import Note
 from nmcil.data.analog import analog_format, conform_analog
 from nmcil.data.binning import convert_recordings
 from nmcil.data.cache import cached_recordings
 from nmcil.data.files import check_readable, family, family_for
-from nmcil.data.format import CIFAR10_DVS, InputFormat
 from nmcil.data.frames import conform_frames, frames_format
 from nmcil.data.layout import channels_first, check_values, may_be_series
-from nmcil.data.limits import MAX_SIDE
 from nmcil.data.options import DataOptions
 from nmcil.data.pictures import Picture, convert_pictures
 from nmcil.data.samples import Converted, Source, compact
 from nmcil.data.series import convert_series, convert_series_arrays
 from nmcil.data.sound import convert_sounds
 from nmcil.data.tables import TABLE_SUFFIXES, read_table
-from nmcil.errors import InputError
 
 Parts = tuple[list[np.ndarray], InputFormat, list[Note]]
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from hw_sim.errors import InputError
 from nmcil.data.arrays import as_array
 from nmcil.data.labels import encode_labels
 from nmcil.data.layout import check_shape
 from nmcil.data.limits import check_memory
 from nmcil.data.samples import Samples, Source, object_array
-from nmcil.errors import InputError
 
 _NAME = "the Dataset"
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from hw_sim.errors import InputError
 from nmcil.data.containers import is_unfinished_wav, stated_bytes, with_aiff_sizes
-from nmcil.errors import InputError
 
 if TYPE_CHECKING:
     from av import AudioFrame, AudioStream

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from export.model.format import Binning
+from hw_sim.errors import InputError
 from nmcil.data.events import Recording, check_count, damaged
-from nmcil.data.format import Binning
 from nmcil.data.npz import ArrayFile
 from nmcil.data.samples import is_whole
 from nmcil.data.tables import first_row, read_table
-from nmcil.errors import InputError
 
 _SPELLINGS = {
     "x": r"xs?|x_(pos|coordinates)",

@@ -9,8 +9,8 @@ from types import ModuleType
 
 import numpy as np
 
+from hw_sim.errors import InputError
 from nmcil.data.limits import MAX_EVENTS, check_limit
-from nmcil.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

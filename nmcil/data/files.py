@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from export.model.format import InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.account import Note, passing_over
 from nmcil.data.decoding import SOUND_SUFFIXES, VIDEO_SUFFIXES, check_sound, has_sound
 from nmcil.data.event_tables import has_event_columns
-from nmcil.data.format import InputFormat
 from nmcil.data.labels import natural_key, normal_text
 from nmcil.data.pictures import PICTURE_SUFFIXES, looks_like_picture
 from nmcil.data.recordings import READERS
 from nmcil.data.tables import TABLE_SUFFIXES
-from nmcil.errors import InputError
 
 _CLUTTER = {"__macosx", "@eadir", "__pycache__", "$recycle.bin", "system volume information"}
 _PAPERWORK = {"", ".txt", ".md", ".pdf", ".html", ".json", ".xml", ".yaml", ".ini", ".db", ".py", ".bias"}

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from export.model.format import InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.account import passing_over
 from nmcil.data.files import Folder, list_folder
-from nmcil.data.format import InputFormat
 from nmcil.data.labels import clean_name, sorted_classes
 from nmcil.data.samples import Samples, Source, object_array
-from nmcil.errors import InputError
 
 SPIKINGJELLY_EVENTS = "events_np"  # where it keeps a data set's recordings, beside other forms of them
 _TRAIN = ("train", "training")

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nmcil.data.format import Binning, InputFormat
+from export.model.format import Binning, InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import blocks, compact, is_whole
-from nmcil.errors import InputError
 
 
 def binning_from(options: DataOptions) -> Binning:

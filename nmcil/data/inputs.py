@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from export.model.format import InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.account import log_warnings
 from nmcil.data.arrays import as_array
 from nmcil.data.checks import check_samples
 from nmcil.data.convert import convert_arrays, convert_files, family_of
 from nmcil.data.event_tables import is_recording
 from nmcil.data.files import check_readable, list_folder
-from nmcil.data.format import InputFormat
 from nmcil.data.layout import check_shape
 from nmcil.data.load import reading
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Samples, object_array
-from nmcil.errors import InputError
 
 Input = Path | Image.Image | np.ndarray
 

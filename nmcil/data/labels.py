@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hw_sim.errors import InputError
 from nmcil.data.limits import MAX_CLASSES, check_limit
-from nmcil.errors import InputError
 
 _BLANKS = " \t\r\n\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 

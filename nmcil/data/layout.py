@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from export.model.format import MAX_SAMPLE_VALUES, MAX_SIDE, MAX_STEPS, InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.analog import white_level
-from nmcil.data.format import InputFormat
-from nmcil.data.limits import MAX_SAMPLE_VALUES, MAX_SIDE, MAX_STEPS, check_limit
+from nmcil.data.limits import check_limit
 from nmcil.data.samples import blocks, is_whole
-from nmcil.errors import InputError
 
 _MAX_CHANNELS = 4  # an axis longer than this is taken for channels only if the user says so
 

@@ -5,16 +5,13 @@ import os
 import sys
 from collections.abc import Sequence
 
-from nmcil.errors import InputError
+from hw_sim.errors import InputError
 
 MAX_PHOTO_PIXELS = 150_000_000
-MAX_SIDE = 4096  # of a network's input, and of an event sensor
-MAX_SAMPLE_VALUES = 3 * MAX_SIDE**2  # in one time step
 MAX_EVENTS = 50_000_000
 MAX_TABLE_BYTES = 2**28
 MAX_COLUMNS = 2**15
 MAX_SOUND_VALUES = 2**26  # as mono at the network's rate: 139 minutes at 8 kHz
-MAX_STEPS = 10_000
 MAX_CLASSES = 25_000
 MAX_BYTES = 256 * 2**30
 

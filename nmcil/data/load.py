@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from export.model.format import InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.account import Note, log_warnings
 from nmcil.data.analog import normalized
 from nmcil.data.checks import check_samples
 from nmcil.data.convert import convert
-from nmcil.data.format import InputFormat
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Data, Samples, Source, join
 from nmcil.data.sources import is_published, read_source
 from nmcil.data.splitting import mend_split, split_anew
-from nmcil.errors import InputError
 
 _DEFAULTS = DataOptions()
 HELD_OUT = "held out"

@@ -16,14 +16,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from export.model.format import CIFAR10_DVS
+from hw_sim.errors import InputError
 from nmcil.data.account import passing_over
 from nmcil.data.arrays import read_arrays
 from nmcil.data.files import has_samples, list_folder, subfolders
 from nmcil.data.folders import SPIKINGJELLY_EVENTS, Classes, labelled, read_folder
-from nmcil.data.format import CIFAR10_DVS
 from nmcil.data.samples import Samples, Source
 from nmcil.data.splitting import hold_out
-from nmcil.errors import InputError
 
 _UNFINISHED = f"{SPIKINGJELLY_EVENTS}.building"  # there until SpikingJelly has written every recording
 _TINY_IMAGENET_URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"

@@ -12,8 +12,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from hw_sim.errors import InputError
 from nmcil.data.limits import check_memory
-from nmcil.errors import InputError
 
 _DAMAGE = (
     ValueError,

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from nmcil.data.format import Chip, ColorMode, ColumnOrder, Side, Steps, TimeUnit
-from nmcil.data.front_end import SampleRate
-from nmcil.errors import InputError
+from export.model.format import Chip, ColorMode, ColumnOrder, Side, Steps, TimeUnit
+from export.model.front_end import SampleRate
+from hw_sim.errors import InputError
 
 _SECONDS = {"s": "1", "ms": "1e-3", "us": "1e-6", "\N{GREEK SMALL LETTER MU}s": "1e-6"}
 _DURATION = re.compile(rf"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{{1,2}})?)\s*({'|'.join(_SECONDS)})")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from hw_sim.errors import InputError
 from nmcil.data.decoding import no_sound, open_sound
 from nmcil.data.limits import MAX_SOUND_VALUES
 from nmcil.data.resampling import resampled
-from nmcil.errors import InputError
 
 _MEASURED = 2**17  # about this many samples of a long piece tell its energy
 

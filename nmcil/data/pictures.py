@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from export.model.format import InputFormat, picture_format
+from hw_sim.errors import InputError
 from nmcil.data.analog import conform_analog, fit_picture, stretched
-from nmcil.data.format import InputFormat, picture_format
 from nmcil.data.limits import MAX_PHOTO_PIXELS, check_memory
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Converted
-from nmcil.errors import InputError
 from nmcil.progress import track
 
 Picture = Path | Image.Image

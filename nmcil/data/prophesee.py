@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from export.model.format import MAX_SIDE, Binning
+from hw_sim.errors import InputError
 from nmcil.data.events import Recording, check_count, damaged, decoder, unwrapped
-from nmcil.data.format import Binning
-from nmcil.data.limits import MAX_EVENTS, MAX_SIDE
-from nmcil.errors import InputError
+from nmcil.data.limits import MAX_EVENTS
 
 # Older files have no closing line, and their events may begin with "% " too. Those are no text.
 _HEADER = rb"(?:% [^\0\n]*\n)*?% end\r?\n|(?:% [ -~]{3}[^\0-\10\n\16-\37]*\n)*"

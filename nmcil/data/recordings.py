@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from export.model.format import MAX_SIDE, Binning
+from hw_sim.errors import InputError
 from nmcil.data.aedat import read_aedat
 from nmcil.data.event_tables import read_csv, read_hdf5, read_numpy
 from nmcil.data.events import Recording, check_count, damaged
-from nmcil.data.format import Binning
-from nmcil.data.limits import MAX_SIDE, check_limit
+from nmcil.data.limits import check_limit
 from nmcil.data.prophesee import read_prophesee
-from nmcil.errors import InputError
 
 _UPRIGHT = Binning(by="time", upright=True, jaer_axes=True)
 

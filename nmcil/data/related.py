@@ -14,7 +14,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 
-from nmcil.data.format import InputFormat
+from export.model.format import InputFormat
 from nmcil.data.overlaps import overlapping_pairs
 from nmcil.data.samples import blocks, is_whole
 from nmcil.data.sound import read_pcm
@@ -172,7 +172,7 @@ def _bursts(distances: np.ndarray, usual: float) -> np.ndarray:
 def _is_a_mode(members: list[int], samples: int) -> bool:
     """A large cluster that is strewn all over the class's order is one of its usual looks, and no single occasion."""
     is_large = len(members) > max(_SMALLEST_MODE, samples / _MOST_MODES)
-    return is_large and 2 * np.count_nonzero(np.diff(sorted(members)) == 1) < len(members)
+    return is_large and 2 * int((np.diff(sorted(members)) == 1).sum()) < len(members)
 
 
 def _video_frames(distances: np.ndarray, usual: float) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from export.model.format import InputFormat
 from nmcil.data.account import Account, Note
-from nmcil.data.format import InputFormat
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from export.model.format import MAX_SIDE, InputFormat
+from export.text import counted
+from hw_sim.errors import InputError
 from nmcil.data.account import Note, cutting, passing_over
-from nmcil.data.format import InputFormat
 from nmcil.data.layout import check_values
-from nmcil.data.limits import MAX_SIDE, check_limit, check_memory
+from nmcil.data.limits import check_limit, check_memory
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Converted, compact, is_whole
 from nmcil.data.tables import Table, read_table
-from nmcil.errors import InputError
 from nmcil.progress import track
-from nmcil.text import counted
 
 _CLOCK = re.compile(r"(time|timestamp|datetime|date|seconds|millis|elapsed)([\W_].*)?")
 _SHORT_CLOCK = re.compile(r"ts?([\W_]+[munµμ]?s\W?)?")  # beside another clock, T is a temperature

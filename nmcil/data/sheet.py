@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from nmcil.data.format import InputFormat
+from export.model.format import InputFormat
+from hw_sim.errors import InputError
 from nmcil.data.samples import Data
-from nmcil.errors import InputError
 
 _CLASSES = 20
 _COLUMNS = {"training": 6, "test": 2}

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from export.model.format import InputFormat
+from export.model.front_end import HOP_SECONDS, FrontEnd
+from hw_sim.errors import InputError
 from nmcil.data.account import cutting
-from nmcil.data.format import InputFormat
-from nmcil.data.front_end import HOP_SECONDS, FrontEnd
 from nmcil.data.limits import check_limit, check_memory
 from nmcil.data.options import DataOptions
 from nmcil.data.pcm import read_pcm
 from nmcil.data.samples import Converted
-from nmcil.errors import InputError
 from nmcil.progress import track
 
 _LONGEST_CLIP = 60  # seconds, the most that clip_seconds can be

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from export.model.format import InputFormat
+from hw_sim.errors import InputError, unknown
 from nmcil.data.arrays import read_arrays
 from nmcil.data.datasets import is_dataset, read_datasets
 from nmcil.data.files import has_samples
 from nmcil.data.folders import read_folder
-from nmcil.data.format import InputFormat
 from nmcil.data.named import NAMED_SETS, data_home, find_at_home, plain
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Data, Source
-from nmcil.errors import InputError, unknown
 
 
 def locate(source: str | os.PathLike[str]) -> str:

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from export.model.format import InputFormat
+from export.text import counted
 from nmcil.data.account import Note, passing_over
-from nmcil.data.format import InputFormat
 from nmcil.data.related import groups_of, relations, sample_fingerprints
 from nmcil.data.samples import Samples, join
-from nmcil.text import counted
 
 MAX_VALIDATION_SHARE = 0.2
 LARGEST_VALIDATION_GROUP = 0.4  # of a class's training samples

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from hw_sim.errors import InputError
 from nmcil.data.limits import MAX_COLUMNS, MAX_TABLE_BYTES, check_limit
-from nmcil.errors import InputError
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv"})
 _BLOCK = 2**21  # characters

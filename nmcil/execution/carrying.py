@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from export.model import Neuron, Synapses
 from nmcil.execution.layer import Layer
 from nmcil.execution.neuron import neuron_step
-from nmcil.graph import Neuron, Synapses
 
 AT_REST = 8  # one sample in so many still starts from rest, as the first after power-up does
 

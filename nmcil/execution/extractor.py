@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from export.model import INPUT, OUTPUT, Graph, Neuron, Node, Norm, Output, Pool, Sum, Synapses
 from nmcil.execution.kernels.affine import Fork
 from nmcil.execution.layer import Layer
 from nmcil.execution.neuron import fire
-from nmcil.graph import INPUT, OUTPUT, Graph, Neuron, Node, Norm, Output, Pool, Sum, Synapses
 
 
 class Extractor(nn.Module):

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from export.model import Conv, Dense, Neuron, Norm, Synapses
+from export.model.rounding import round_to_bits
 from nmcil.execution.kernels.affine import Normalise
 from nmcil.execution.kernels.conv import SpikeConv
 from nmcil.execution.kernels.dense import convolve, multiply
 from nmcil.execution.kernels.fused import FusedNeuron
 from nmcil.execution.norm import BatchNorm
-from nmcil.graph import Conv, Dense, Neuron, Norm, Synapses
-from nmcil.graph.rounding import round_to_bits
 
 
 class Layer(nn.Module):

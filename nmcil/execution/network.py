@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nmcil.errors import InputError
+from export.model import INPUT, Dense, Graph, Shape, Sum
+from hw_sim.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.layer import Layer, to_array
 from nmcil.execution.trunk import Trunk, trunk_of
-from nmcil.graph import INPUT, Dense, Graph, Shape, Sum
 
 
 class Network(nn.Module):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nmcil.graph import Neuron
+from export.model import Neuron
 
 
 def fire(neuron: Neuron, currents: Tensor) -> Tensor:

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from export.model import Norm
 from nmcil.execution.kernels.affine import Statistics, moments
-from nmcil.graph import Norm
 
 
 class BatchNorm(nn.BatchNorm1d):

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from export.model import Graph
 from nmcil.execution.extractor import Extractor
-from nmcil.graph import Graph
 
 
 class Trunk:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from export.model.format import standardise
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat
-from nmcil.data.format import standardise
 from nmcil.loop.processes import to_device
 
 Prepare = Callable[[Tensor], Tensor]

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from hw_sim.errors import InputError
 from nmcil.config.settings import Settings
-from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.loop.curves import Meter
 from nmcil.loop.processes import Processes

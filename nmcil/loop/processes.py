@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from nmcil.errors import InputError
+from hw_sim.errors import InputError
 
 T = TypeVar("T")
 

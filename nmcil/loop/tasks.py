@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from hw_sim.errors import InputError, unknown
 from nmcil.config.resolve import named_class_order
 from nmcil.config.settings import Settings
 from nmcil.data import Data, Samples
 from nmcil.data.splitting import LARGEST_VALIDATION_GROUP, MAX_VALIDATION_SHARE, draw
-from nmcil.errors import InputError, unknown
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hw_sim.errors import InputError
 from nmcil.config.settings import Settings
-from nmcil.errors import InputError
 
 FEWEST_BALANCED = 50  # samples a class, where the old classes have that many
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from export.model import OUTPUT, Graph, Norm
+from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.backbones.chips import as_on_chip
 from nmcil.backbones.plain import adapter
 from nmcil.config.registry import backbones
 from nmcil.config.settings import Settings
-from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import Trunk, make_extractor
-from nmcil.graph import OUTPUT, Graph, Norm
 from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
 from nmcil.store.files import Tensors, with_prefix_removed

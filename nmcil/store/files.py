@@ -9,8 +9,8 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from nmcil.errors import InputError
-from nmcil.store.atomic import write_atomically
+from export.atomic import write_atomically
+from hw_sim.errors import InputError
 from nmcil.store.migration import manifest_from_format_1, manifest_from_format_2, tensors_from_format_1
 
 FORMAT_VERSION = 3

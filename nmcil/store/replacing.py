@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from nmcil.errors import InputError
-from nmcil.store.atomic import remove
+from export.atomic import remove
+from hw_sim.errors import InputError
 from nmcil.store.files import copy_tensors, read_manifest
 from nmcil.store.writer import Writer, checkpoints, tensor_files, writing
 

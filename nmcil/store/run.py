@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from export.model import Graph
+from export.model.storing import put_together
+from hw_sim.errors import InputError
 from nmcil.config.resolve import validate
 from nmcil.data import InputFormat, Samples
 from nmcil.data.samples import join
-from nmcil.errors import InputError
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import Trunk, make_extractor
-from nmcil.graph import Graph
-from nmcil.graph.storing import put_together
 from nmcil.metrics import Metrics, summarise
 from nmcil.store.files import MANIFEST, Tensors, curves, read_manifest, read_tensors
 from nmcil.store.samples import NO_CLASS, samples_in, trained_in

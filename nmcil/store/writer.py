@@ -12,15 +12,15 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from export.atomic import drafting, remove
+from export.model import Graph
+from export.model.storing import take_apart
+from hw_sim.errors import InputError
 from nmcil.data import Samples
 from nmcil.data.samples import compact
-from nmcil.errors import InputError
 from nmcil.execution.network import Network
-from nmcil.graph import Graph
-from nmcil.graph.storing import take_apart
 from nmcil.metrics import summarise
 from nmcil.store import files
-from nmcil.store.atomic import drafting, remove
 from nmcil.store.files import CURVES, MANIFEST, METRICS, TENSORS, Tensors, write_tensors
 from nmcil.store.samples import to_tensors
 from nmcil.store.state import difference, read_state

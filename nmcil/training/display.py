@@ -4,10 +4,10 @@ from typing import Any
 
 from rich.console import Console
 
+from export.text import printable, some_of
 from nmcil.config.settings import Settings
 from nmcil.data import Data
 from nmcil.progress import progress_bars
-from nmcil.text import printable, some_of
 
 FEW_PHOTOS = 200  # a class
 

@@ -1,4 +1,4 @@
-"""`forget`, `rename` and `undo`."""
+"""Changing what a finished run knows, without training."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,17 +9,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from export.atomic import remove
+from hw_sim.errors import InputError, unknown
 from nmcil.config.resolve import IN_MEMORY, is_nir_file
 from nmcil.data import class_key
 from nmcil.data.cache import clear_cache
-from nmcil.errors import InputError, unknown
 from nmcil.execution.network import Network, linear
 from nmcil.loop.processes import Processes
 from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
 from nmcil.methods.learner import LearnerState
 from nmcil.methods.ridge import PREFIX, RidgeModel, has_sums
-from nmcil.store.atomic import remove
 from nmcil.store.erasing import erased
 from nmcil.store.files import SEARCH, remove_reports
 from nmcil.store.replacing import REPLACEMENT
@@ -28,7 +28,7 @@ from nmcil.store.writer import Writer, writing
 from nmcil.training.trainer import Trainer
 
 
-def forget(run: str | Path | Run, *classes: str) -> Run:
+def forget_classes(run: str | Path | Run, *classes: str) -> Run:
     """Takes the classes out of the network as one more task, and erases their samples from the run for good."""
     with _editing(run) as (run, writer):
         names, processes = run.class_names(), Processes(torch.device("cpu"))
@@ -57,7 +57,7 @@ def forget(run: str | Path | Run, *classes: str) -> Run:
     return Run(run.path)
 
 
-def rename(run: str | Path | Run, old: str, new: str) -> Run:
+def rename_class(run: str | Path | Run, old: str, new: str) -> Run:
     """Gives a class another name, in every task. Exports that were written before keep the old one."""
     with _editing(run) as (run, writer):
         names = run.class_names()
@@ -72,7 +72,7 @@ def rename(run: str | Path | Run, old: str, new: str) -> Run:
     return Run(run.path)
 
 
-def undo(run: str | Path | Run) -> Run:
+def undo_last(run: str | Path | Run) -> Run:
     """Takes back the last `learn` or `rename`. What a `learn` had added is deleted."""
     with _editing(run) as (run, writer):
         if renamed := last_rename(run):

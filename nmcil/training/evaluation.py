@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from hw_sim.errors import InputError
 from nmcil.data import Samples
 from nmcil.data.samples import effective_count, join
-from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
 from nmcil.loop.optimiser import silent_network

@@ -1,4 +1,4 @@
-"""`learn`."""
+"""Adding a task to a finished run."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from export.text import some_of
+from hw_sim.errors import InputError
 from nmcil.config.registry import METHODS, methods
 from nmcil.config.resolve import canonical, validate
 from nmcil.config.settings import Settings
 from nmcil.data import class_key
 from nmcil.data.account import log_warnings
 from nmcil.data.load import HELD_OUT
-from nmcil.errors import InputError, Interrupted, OutOfMemory, UnreachableBudget
+from nmcil.errors import Interrupted, OutOfMemory, UnreachableBudget
 from nmcil.loop.processes import join_processes
 from nmcil.loop.tasks import Task, make_task
 from nmcil.methods.exemplars import class_quota
 from nmcil.store.run import Run
-from nmcil.text import some_of
 from nmcil.training.display import show_data
-from nmcil.training.shared import check_budget, check_classes, leader_writing, load, source_of
+from nmcil.training.shared import check_classes, leader_writing, load, source_of
 from nmcil.training.sides import keep_sides
 from nmcil.training.trainer import AfterTask, Trainer
 
@@ -34,7 +35,7 @@ _FIXED = {
 }
 
 
-def learn(
+def learn_task(
     run: str | Path | Run,
     data: Any,
     *,
@@ -44,11 +45,7 @@ def learn(
     after_task: AfterTask | None = None,
     **settings: Any,
 ) -> Run:
-    """Adds the classes in `data` to the run as one more task. It needs none of the earlier data.
-
-    With `update`, classes that the run knows are taken as more samples of those. `settings` hold for this task.
-    Unless they name a method or epochs, a class of a few samples is added by a probe on the frozen network.
-    """
+    """The work of `nmcil.learn`. `after_task` keeps the run within its budget."""
     path = run.path if isinstance(run, Run) else Run(run).path
     with (
         join_processes(device) as processes,
@@ -57,7 +54,6 @@ def learn(
     ):
         run = Run(path)
         resolved = settings_for_task(run, settings)
-        check_budget(resolved, after_task)
         run._require_finished()
         loaded, known = load(data, resolved, run.input, processes), run.class_names()
         outputs = {class_key(name): output for output, name in enumerate(known)}

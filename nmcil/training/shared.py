@@ -10,11 +10,9 @@ from nmcil.config.registry import methods
 from nmcil.config.resolve import IN_MEMORY
 from nmcil.config.settings import Settings
 from nmcil.data import Data, InputFormat, load_data, locate
-from nmcil.errors import InputError
 from nmcil.loop.processes import Processes
 from nmcil.loop.tasks import fingerprint
 from nmcil.store.writer import Writer, writing
-from nmcil.training.trainer import AfterTask
 
 
 def load(source: Any, settings: Settings, like: InputFormat | None, processes: Processes) -> Data:
@@ -27,11 +25,6 @@ def load(source: Any, settings: Settings, like: InputFormat | None, processes: P
 def check_classes(settings: Settings, data: Data, classes: int) -> None:
     methods.find(settings.method).check(settings, classes)
     check_chip(settings, data.input, classes)
-
-
-def check_budget(settings: Settings, after_task: AfterTask | None) -> None:
-    if settings.target is not None and after_task is None:
-        raise InputError("A budget needs the chip's model. Use `export.train` and `export.learn`.")
 
 
 def source_of(data: Any, loaded: Data) -> dict[str, str]:

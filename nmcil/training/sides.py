@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from hw_sim.errors import InputError
 from nmcil.data import Note, Samples
 from nmcil.data.account import passing_over
 from nmcil.data.checks import is_repeated
 from nmcil.data.related import are_distinctive, groups_of, relations
 from nmcil.data.samples import join
-from nmcil.errors import InputError
 from nmcil.loop.tasks import Task
 from nmcil.store.run import Run
 from nmcil.store.samples import NO_CLASS, UNRECORDED, fingerprinted

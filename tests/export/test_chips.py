@@ -14,26 +14,25 @@ import torch
 from support.snippets import run_script
 from support.tiny import contents, stripes
 
-import export
 import nmcil
 from export.backends.speck.folder import SpeckFolder
 from export.backends.speck.peer import without_driver
 from export.backends.stream import mixed_order
 from export.backends.xylo.folder import XyloFolder
 from export.backends.xylo.peer import in_xylosim
-from export.metadata import Conversion, Metadata
-from export.pricing import tuning
-from export.trace import Batch
-from export.trained import Trained
+from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model.format import Binning
+from export.model.metadata import Conversion, Metadata
+from export.model.trace import Batch
 from nmcil import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.backbones.chips import MOST_CLASSES, SPECK_WIDTH, XYLO_WIDTH, as_on_chip, speck, xylo
 from nmcil.config.resolve import resolve_settings
 from nmcil.data import InputFormat
-from nmcil.data.format import Binning
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from nmcil.measuring.pricing import tuning
+from nmcil.measuring.trained import Trained
 
 FOLDERS = {"speck": SpeckFolder, "xylo": XyloFolder}
 PEERS = {"speck": "sinabs", "xylo": "xylosim"}
@@ -73,7 +72,7 @@ def runs(tmp_path_factory):
 
 
 def exported(runs, chip, tmp_path):
-    export.export_run(runs[chip], chip, out=tmp_path / chip)
+    nmcil.export(runs[chip], chip, out=tmp_path / chip)
     return tmp_path / chip
 
 
@@ -81,16 +80,14 @@ def exported(runs, chip, tmp_path):
 def test_after_every_task_the_makers_tools_compute_what_we_do(runs, chip):
     if not find_spec(PEERS[chip]):
         pytest.skip(f"{PEERS[chip]} is not installed")
-    files = export.export_run(runs[chip], chip, task="all")["files"]
+    files = nmcil.export(runs[chip], chip, task="all")["files"]
     assert [file["classes"] for file in files] == [2, 4, 5]
     for file in files:
-        result = export.verify(file["path"], runs[chip])
+        result = nmcil.verify(file["path"], runs[chip])
         verdict = result["consumers"][PEERS[chip]]
         assert result["passed"] and verdict["identical"] and verdict["spikes"] > 100
-        on_chip = export.evaluate(runs[chip], task=file["task"])["on_chip"]
-        assert (
-            file["accuracy_after"] == export.evaluate(file["path"])["accuracy"] == on_chip["accuracy"] >= 85
-        )
+        on_chip = nmcil.evaluate(runs[chip], task=file["task"])["on_chip"]
+        assert file["accuracy_after"] == nmcil.evaluate(file["path"])["accuracy"] == on_chip["accuracy"] >= 85
     assert not [name for name in sys.modules if name.startswith("samna")]
 
 
@@ -103,11 +100,11 @@ def test_after_every_task_the_makers_tools_compute_what_we_do(runs, chip):
     ],
 )
 def test_profile_reports_what_the_chip_does(runs, chip, target, key, cores):
-    result = export.profile(runs[chip], targets=[target])
+    result = nmcil.profile(runs[chip], targets=[target])
     estimate, stepped = result["targets"][target], result["per_sample"]["synaptic_ops"]
     assert (estimate["runs"], estimate["fits"], estimate["cores"]) == (True, True, cores)
     assert not any(each["blocks"] for each in estimate["unsupported"])
-    evaluated = export.evaluate(runs[chip])
+    evaluated = nmcil.evaluate(runs[chip])
     assert estimate[key]["accuracy"] == evaluated["on_chip"]["accuracy"] >= 85
     assert estimate[key]["samples"] == evaluated["samples"] == 40
     assert evaluated["accuracy"] == runs[chip].metrics["last_accuracy"]
@@ -166,13 +163,13 @@ print(list(cores.values()), network.has_dvs_layer(), list(cores) == list(network
 def test_speck_is_measured_with_no_reset_and_needs_its_floors_for_that(runs, tmp_path):
     folder = exported(runs, "speck", tmp_path)
     data = events("speck", range(5))
-    with_floors = export.evaluate(folder, data)["accuracy"]
+    with_floors = nmcil.evaluate(folder, data)["accuracy"]
     description = json.loads((folder / "speck.json").read_text())
     for layer in description["layers"]:
         layer["floor"] = -(2**15)
     (folder / "speck.json").write_text(json.dumps(description))
     from_rest = SpeckFolder(folder).trace(Batch(data["x_test"])).logits.argmax(1) == data["y_test"]
-    assert with_floors >= 85 and 100 * from_rest.mean() - export.evaluate(folder, data)["accuracy"] > 20
+    assert with_floors >= 85 and 100 * from_rest.mean() - nmcil.evaluate(folder, data)["accuracy"] > 20
 
 
 def test_in_training_a_sample_starts_from_the_membranes_of_the_one_before_it():
@@ -187,7 +184,7 @@ def test_in_training_a_sample_starts_from_the_membranes_of_the_one_before_it():
 def test_a_folder_knows_all_but_a_twentieth_of_the_held_out_samples_by_its_own_logits(runs, chip, tmp_path):
     held_out = np.concatenate([part.x for part in runs[chip]._samples("validation")])
     folder = exported(runs, chip, tmp_path)
-    predictions = export.predict(folder, held_out)["predictions"]
+    predictions = nmcil.predict(folder, held_out)["predictions"]
     least = min(each["familiarity"] for each in predictions)  # of ten, none may be left out
     assert FOLDERS[chip](folder).known_threshold == least != Trained(runs[chip]).metadata.known_threshold
     assert all(each["known"] for each in predictions)
@@ -203,9 +200,9 @@ def test_a_neuron_that_the_chip_does_not_have_is_refused_and_the_report_says_how
         data |= {f"x_{split}": x.astype(np.uint8), f"y_{split}": y}
     run = train("speck", tmp_path / "run", data, max_spikes=1, reset="zero")
     with pytest.raises(InputError, match=r"would fall from .* preset speck"):
-        export.export_run(run, "speck")
-    on_chip = export.evaluate(run)["on_chip"]["accuracy"]
-    assert f"<bdi>{on_chip:.1f}%" in Path(export.report(run)["path"]).read_text("utf-8")
+        nmcil.export(run, "speck")
+    on_chip = nmcil.evaluate(run)["on_chip"]["accuracy"]
+    assert f"<bdi>{on_chip:.1f}%" in Path(nmcil.report(run)["path"]).read_text("utf-8")
 
 
 def test_any_backbone_for_speck_gets_a_floor():
@@ -235,9 +232,9 @@ def test_the_floor_is_chosen_without_the_test_samples(runs, monkeypatch):
 
 def test_a_converted_network_gets_floors_and_can_be_measured_with_no_reset(real_data, tmp_path):
     theirs = real_data / "nir-paper/cnn_sinabs.nir"
-    export.export_run(theirs, "speck", dt=1, out=tmp_path / "speck")
+    nmcil.export(theirs, "speck", dt=1, out=tmp_path / "speck")
     assert all(core.floor >= -2 * core.threshold for core in SpeckFolder(tmp_path / "speck").cores.layers)
-    result = export.profile(theirs, dt=1, data=real_data / "NMNIST", targets=["speck"], samples=30)
+    result = nmcil.profile(theirs, dt=1, data=real_data / "NMNIST", targets=["speck"], samples=30)
     assert result["targets"]["speck"]["per_event"]["accuracy"] >= 85
 
 
@@ -249,7 +246,7 @@ def test_xylo_comes_to_rest_between_clips_in_the_makers_simulator(runs, tmp_path
     voltages = in_xylosim(folder.arrays)(np.concatenate(clips)[None]).outputs.reshape(*clips.shape[:2], -1)
     assert not voltages[:, -1].any()
     accuracy = 100 * np.mean(voltages.sum(1).argmax(1) == tested.y[order])
-    assert export.evaluate(runs["xylo"])["on_chip"]["accuracy"] == pytest.approx(accuracy) and accuracy >= 95
+    assert nmcil.evaluate(runs["xylo"])["on_chip"]["accuracy"] == pytest.approx(accuracy) and accuracy >= 95
 
 
 def for_camera(path, side, sensor=128, classes=3, binary=False):
@@ -330,18 +327,18 @@ def recordings(folder, microseconds):
 @pytest.mark.parametrize("binning", [{}, {"bin_width": "50us", "frames": None}])
 def test_recordings_that_would_stall_a_core_do_not_fit(binning, tmp_path):
     run = train("speck", tmp_path / "run", recordings(tmp_path / "fast", 199), epochs=1, **binning)
-    estimate = export.profile(run, targets=["speck"])["targets"]["speck"]
+    estimate = nmcil.profile(run, targets=["speck"])["targets"]["speck"]
     assert not estimate["fits"] and estimate["broken_limits"][0]["limit"] == "operations_per_second"
     # Each of 500 events reaches 4 channels at one position or more, in 0.2 ms.
     assert estimate["per_event"]["operations_per_second"] >= 500 * 4 / 2e-4
     with pytest.raises(InputError, match="stalls"):
-        export.export_run(run, "speck")
+        nmcil.export(run, "speck")
 
 
 def test_the_rate_of_operations_follows_the_length_of_the_recordings(tmp_path):
     run = train("speck", tmp_path / "run", recordings(tmp_path / "slow", 200_000), epochs=1)
     slow, quick = (
-        export.profile(run, targets=["speck"], data=recordings(tmp_path / name, length))["targets"]["speck"]
+        nmcil.profile(run, targets=["speck"], data=recordings(tmp_path / name, length))["targets"]["speck"]
         for name, length in (("a", 200_000), ("b", 50_000))
     )
     rates = [each["per_event"]["operations_per_second"] for each in (slow, quick)]
@@ -356,13 +353,13 @@ def test_the_rate_of_operations_follows_the_length_of_the_recordings(tmp_path):
     ],
 )
 def test_a_released_folder_predicts_what_its_release_did(chip, classes, logits):
-    predictions = export.predict(RELEASED / chip, events(chip)["x_test"][::4])["predictions"]
+    predictions = nmcil.predict(RELEASED / chip, events(chip)["x_test"][::4])["predictions"]
     assert "".join(each["class"] for each in predictions) == classes
     assert [each["familiarity"] for each in predictions] == pytest.approx(logits, abs=1e-5)
 
 
 def test_a_released_speck_folder_says_that_it_fails_on_the_chip(caplog):
-    (prediction,) = export.predict(RELEASED / "speck", events("speck")["x_test"][:1])["predictions"]
+    (prediction,) = nmcil.predict(RELEASED / "speck", events("speck")["x_test"][:1])["predictions"]
     assert prediction["known"] is None and "Export it again" in caplog.text
 
 
@@ -371,7 +368,7 @@ def test_the_array_that_numpy_2_0_added_to_a_folder_is_passed_over(chip, tmp_pat
     file = shutil.copytree(RELEASED / chip, tmp_path / chip) / f"{chip}.npz"
     with zipfile.ZipFile(file, "a") as archive, archive.open("allow_pickle.npy", "w") as entry:
         np.save(entry, False)
-    assert not export.verify(file.parent, samples=2)["problems"]
+    assert not nmcil.verify(file.parent, samples=2)["problems"]
 
 
 def small_graph(shape, *nodes):
@@ -400,7 +397,7 @@ def test_sinabs_follows_pools_floors_and_a_reset_to_zero(tmp_path):
     graph, header = small_graph((2, 6, 6), *first, Pool("sum", (2, 2), (2, 2)), Dense(weights[1]), IF)
     assert not SpeckFolder.obstacles(graph, header)
     SpeckFolder.write(graph, header, tmp_path / "speck")
-    assert export.verify(tmp_path / "speck")["consumers"]["sinabs"]["identical"]
+    assert nmcil.verify(tmp_path / "speck")["consumers"]["sinabs"]["identical"]
 
 
 @pytest.mark.parametrize(
@@ -449,7 +446,7 @@ def test_the_widest_backbone_fits_with_the_most_classes(backbone, shape):
 @both_chips
 def test_another_kind_of_run_is_told_the_preset(run, chip, tmp_path):
     with pytest.raises(InputError, match=f"'input' is analog.*nmcil train {chip}"):
-        export.export_run(run, chip, out=tmp_path / "out")
+        nmcil.export(run, chip, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
@@ -492,14 +489,14 @@ def test_a_changed_weight_is_found(runs, chip, tmp_path):
     arrays = dict(np.load(file))
     arrays[name := next(iter(arrays))].flat[0] ^= 1
     np.savez(file, **arrays)
-    result = export.verify(file.parent, runs[chip], samples=4)
+    result = nmcil.verify(file.parent, runs[chip], samples=4)
     assert not result["passed"] and name in result["problems"][0]
 
 
 def test_a_folders_loader_is_checked_and_never_run(runs, tmp_path):
     folder = exported(runs, "speck", tmp_path)
     (folder / "load.py").write_text("open('ran', 'w')")
-    assert export.verify(folder, runs["speck"], samples=4)["problems"][0].endswith(" in load.py.")
+    assert nmcil.verify(folder, runs["speck"], samples=4)["problems"][0].endswith(" in load.py.")
     assert not (tmp_path / "ran").exists()
 
 
@@ -510,4 +507,4 @@ def test_a_damaged_folder_is_refused(runs, chip, suffix, damage, tmp_path):
     file = exported(runs, chip, tmp_path) / f"{chip}{suffix}"
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(InputError, match="is damaged"):
-        export.verify(file.parent)
+        nmcil.verify(file.parent)

@@ -18,23 +18,23 @@ from support.networks import (
     save_run,
 )
 
-import export
+import nmcil
 from export.backends import OnnxFile
+from export.model import Neuron
+from export.model.storing import take_apart
+from export.model.trace import Batch
 from export.passes import lower
 from export.passes.rounding import round_weights
-from export.trace import Batch
-from export.trained import Trained
 from nmcil import InputError
 from nmcil.backbones.resnet import block
 from nmcil.execution.extractor import Extractor
-from nmcil.graph import Neuron
-from nmcil.graph.storing import take_apart
+from nmcil.measuring.trained import Trained
 
 FIVE = ["snnTorch", "Norse", "SpikingJelly", "hw_sim", "onnxruntime"]
 
 
 def verified(run, format, **options):
-    result = export.verify(export.export_run(run, format, **options)["files"][0]["path"])
+    result = nmcil.verify(nmcil.export(run, format, **options)["files"][0]["path"])
     assert result["run"] == str(run.path)
     assert result["passed"], result
     return result["consumers"]
@@ -114,7 +114,7 @@ def test_relu_goes_to_onnx_alone(tmp_path, streaming):
     )
     assert verified(run, "onnx", streaming=streaming)["onnxruntime"]["largest_error"] < 1e-4
     with pytest.raises(InputError, match="'e1_relu1' is a relu neuron"):
-        export.export_run(run, "nir")
+        nmcil.export(run, "nir")
 
 
 def test_dense_and_convolutional_extractors_work_together(tmp_path):
@@ -162,4 +162,4 @@ def test_rounded_weights_are_integers_times_a_power_of_two_and_stay_so(bits):
 def test_exactness_is_promised_only_where_float32_has_room(tmp_path, neuron, steps, exact):
     form = image_format()
     run = save_run(tmp_path / "run", random_network(backbones("convnet", form), form, neuron, steps), form)
-    assert export.export_run(run, "onnx", bits=8)["files"][0]["exact"] is exact
+    assert nmcil.export(run, "onnx", bits=8)["files"][0]["exact"] is exact

@@ -7,18 +7,18 @@ from hypothesis import strategies as st
 from support.networks import event_format
 from support.random_graphs import event_counts, graphs, neurons, nir_neurons
 
-import export
 import hw_sim
+import nmcil
 from export.backends import NirFile, OnnxFile
 from export.backends.nir.writer import simulated
-from export.importing import import_graph
-from export.metadata import DT, Metadata
+from export.importers.nir import import_graph
+from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool
+from export.model.metadata import DT, Metadata
+from export.model.storing import put_together, take_apart
+from export.model.trace import Batch
 from export.passes import lower
-from export.trace import Batch
-from export.trained import trace_in_torch
 from nmcil.execution.extractor import Extractor
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool
-from nmcil.graph.storing import put_together, take_apart
+from nmcil.measuring.trained import trace_in_torch
 
 
 def header(graph, steps, **variant):
@@ -72,7 +72,7 @@ def test_the_portable_form_is_exact_in_every_peer_and_converts_back(tmp_path_fac
     file = NirFile(path)
     np.testing.assert_array_equal(file.trace(Batch(x)).outputs, expected.outputs)
     np.testing.assert_array_equal(in_torch(import_graph(file.network, DT), x).outputs, expected.outputs)
-    consumers = export.verify(path, input=x)["consumers"]
+    consumers = nmcil.verify(path, input=x)["consumers"]
     assert [each.get("identical", each) for each in consumers.values()] == [True] * 3
 
 
@@ -108,5 +108,5 @@ def test_plain_nir_says_integrate_and_fire_with_nirs_own_node(tmp_path):
     file, x = NirFile(tmp_path / "plain.nir"), event_counts(graph, 5)
     assert type(file.graph.nodes["2_neurons"]).__name__ == "IF"
     np.testing.assert_array_equal(file.trace(Batch(x)).outputs, in_torch(graph, x).outputs)
-    statuses = [each["status"] for each in export.verify(file.path, input=x)["consumers"].values()]
+    statuses = [each["status"] for each in nmcil.verify(file.path, input=x)["consumers"].values()]
     assert statuses == ["not run", "not run", "passed"]

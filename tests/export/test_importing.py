@@ -10,11 +10,10 @@ import torch
 from support.tiny import TINY, stripes, train_tiny
 from torch import nn
 
-import export
 import hw_sim
 import nmcil
 from export.backends import OnnxFile
-from export.trace import Batch
+from export.model.trace import Batch
 from nmcil import InputError, Run
 
 
@@ -79,31 +78,31 @@ def theirs(request):
 
 
 def assert_converts(source, graph, dt, x):
-    (file,) = export.export_run(source, dt=dt, out="ours.onnx")["files"]
+    (file,) = nmcil.export(source, dt=dt, out="ours.onnx")["files"]
     expected = hw_sim.simulate(graph, x, dt=dt).outputs
     assert 0 < expected.mean() < 1
     np.testing.assert_array_equal(
         OnnxFile(Path(file["path"])).trace(Batch(x)).outputs, expected.reshape(*x.shape[:2], -1)
     )
-    assert export.verify("ours.onnx", samples=2)["passed"]
+    assert nmcil.verify("ours.onnx", samples=2)["passed"]
 
 
 def test_a_tutorials_network_becomes_onnx_and_portable_nir(theirs):
     graph, dt = theirs
     shape = next(iter(graph.inputs.values())).input_type["input"]
     assert_converts("theirs.nir", graph, dt, np.random.default_rng(0).random((8, 30, *shape)) < 0.4)
-    (file,) = export.export_run("theirs.nir", dt=dt)["files"]
+    (file,) = nmcil.export("theirs.nir", dt=dt)["files"]
     assert (file["path"], file["agreement"]) == ("theirs-nmcil.nir", 100)
-    assert [each["status"] for each in export.verify(file["path"])["consumers"].values()] == ["passed"] * 3
+    assert [each["status"] for each in nmcil.verify(file["path"])["consumers"].values()] == ["passed"] * 3
 
 
 def test_the_nir_papers_cnn_is_misread_until_it_is_rewritten(real_data):
     source = real_data / "nir-paper/cnn_sinabs.nir"
     x = np.load(real_data / "nmnist_frames.npz")["x_test"][:6]
     assert_converts(source, hw_sim.read_graph(source), 1, x)
-    assert not export.verify(source, dt=1, input=x)["passed"]
-    export.export_run(source, dt=1, out="portable.nir")
-    assert [each["status"] for each in export.verify("portable.nir", input=x)["consumers"].values()] == [
+    assert not nmcil.verify(source, dt=1, input=x)["passed"]
+    nmcil.export(source, dt=1, out="portable.nir")
+    assert [each["status"] for each in nmcil.verify("portable.nir", input=x)["consumers"].values()] == [
         "passed"
     ] * 3
 
@@ -112,13 +111,13 @@ def test_a_graph_in_memory_is_rounded_verified_and_profiled():
     torch.manual_seed(0)
     graph, dt = from_spikingjelly()
     x = np.random.default_rng(0).random((4, 20, 1, 6, 6)) < 0.4
-    export.export_run(graph, dt=dt, bits=4, out="rounded.nir")
+    nmcil.export(graph, dt=dt, bits=4, out="rounded.nir")
     weights = [node.weight for node in nir.read("rounded.nir").nodes.values() if hasattr(node, "weight")]
     assert [len(np.unique(weight)) <= 15 for weight in weights] == [True, True]
-    assert export.verify(graph, dt=dt, input=x)["consumers"]["SpikingJelly"]["status"] == "passed"
-    assert export.profile(graph, dt=dt, input=x)["per_sample"]["spikes"] > 0
+    assert nmcil.verify(graph, dt=dt, input=x)["consumers"]["SpikingJelly"]["status"] == "passed"
+    assert nmcil.profile(graph, dt=dt, input=x)["per_sample"]["spikes"] > 0
     with pytest.raises(InputError, match="A Linear cannot be used"):
-        export.profile(nn.Linear(1, 1))
+        nmcil.profile(nn.Linear(1, 1))
 
 
 def test_their_network_is_a_runs_backbone(theirs):
@@ -130,7 +129,7 @@ def test_their_network_is_a_runs_backbone(theirs):
         "learning_rate": 1e-9,
         "time_steps": 6,
     }
-    run = Run(export.train(data=stripes(), out="run", quiet=True, **settings)["run"])
+    run = Run(nmcil.train(data=stripes(), out="run", quiet=True, **settings)["run"])
     (layer,) = run.network(1).layers
     assert any(
         np.allclose(layer.weight.detach(), node.weight, atol=1e-5)
@@ -138,8 +137,8 @@ def test_their_network_is_a_runs_backbone(theirs):
         if getattr(node, "weight", np.zeros(0)).shape == layer.weight.shape
     )
     Path("theirs.nir").unlink()
-    assert export.learn(run, stripes([4, 5]), quiet=True)["last_accuracy"] > 60
-    assert export.verify(export.export_run(run.path)["files"][0]["path"])["passed"]
+    assert nmcil.learn(run, stripes([4, 5]), quiet=True)["last_accuracy"] > 60
+    assert nmcil.verify(nmcil.export(run.path)["files"][0]["path"])["passed"]
 
 
 def line(*nodes, loop=False):
@@ -173,7 +172,7 @@ def lif(**changes):
 )
 def test_other_nodes_convert(nodes):
     x = np.random.default_rng(0).poisson(0.8, (5, 20, 2, 3))
-    export.export_run(line(*nodes), dt=1, out="ours.onnx")
+    nmcil.export(line(*nodes), dt=1, out="ours.onnx")
     expected = hw_sim.simulate(line(*nodes), x, dt=1).outputs.reshape(5, 20, -1)
     assert expected.any()
     np.testing.assert_allclose(OnnxFile(Path("ours.onnx")).trace(Batch(x)).outputs, expected, atol=1e-5)
@@ -191,7 +190,7 @@ def test_other_nodes_convert(nodes):
 )
 def test_a_node_without_a_counterpart_is_named(graph, reason):
     with pytest.raises(InputError, match=f"'n0'.*{reason}"):
-        export.export_run(graph, dt=1, out="ours.onnx")
+        nmcil.export(graph, dt=1, out="ours.onnx")
 
 
 @pytest.mark.parametrize(
@@ -206,11 +205,11 @@ def test_a_node_without_a_counterpart_is_named(graph, reason):
 def test_a_membrane_just_at_the_threshold_fires_in_no_framework(neuron, bits):
     weight = np.random.default_rng(0).integers(-2, 4, (16, 12)).astype(np.float32) / 4
     graph = nir.NIRGraph.from_list(nir.Linear(weight), neuron)
-    (file,) = export.export_run(graph, dt=1, bits=bits, out="ours.nir")["files"]
+    (file,) = nmcil.export(graph, dt=1, bits=bits, out="ours.nir")["files"]
     x = np.random.default_rng(0).random((16, 6, 12)) < 0.3
     expected = hw_sim.simulate(graph, x, dt=1).outputs
     np.testing.assert_array_equal(hw_sim.simulate(nir.read(file["path"]), x, dt=1e-4).outputs, expected)
-    assert [each["identical"] for each in export.verify("ours.nir", input=x)["consumers"].values()] == [
+    assert [each["identical"] for each in nmcil.verify("ours.nir", input=x)["consumers"].values()] == [
         True
     ] * 3
 
@@ -218,7 +217,7 @@ def test_a_membrane_just_at_the_threshold_fires_in_no_framework(neuron, bits):
 def test_a_round_threshold_of_any_size_is_named_as_the_cause():
     weight, tiny = np.full((4, 4), 0.25, np.float32), np.full(4, 2.0**-40, np.float32)
     graph = nir.NIRGraph.from_list(nir.Linear(weight), nir.LIF(1e-4 / tiny, tiny / tiny, 0 * tiny, tiny))
-    verdict = export.verify(graph, dt=1e-4)["consumers"]["SpikingJelly"]
+    verdict = nmcil.verify(graph, dt=1e-4)["consumers"]["SpikingJelly"]
     assert verdict["status"] == "failed"
     assert "round threshold" in verdict["causes"][0]
 
@@ -245,7 +244,7 @@ def test_their_accuracy_on_labelled_spike_trains(labels, extra, kind, shape):
     x[0] = x[1]
     np.savez("spikes.npz", x=x, y=y, **extra)
     for data in ("spikes.npz", (x, y)):
-        result = export.profile(detector(shape), dt=1, data=data)
+        result = nmcil.profile(detector(shape), dt=1, data=data)
         assert result["accuracy"] == pytest.approx(100 * (1 - 1 / len(y)))
         assert (result["per_sample"]["synaptic_ops"], result["per_sample"]["macs"]) == (30, 0)
 
@@ -253,8 +252,8 @@ def test_their_accuracy_on_labelled_spike_trains(labels, extra, kind, shape):
 def test_the_advice_for_samples_without_steps_can_be_followed():
     x, y = 0.7 * np.eye(4), np.arange(4)
     with pytest.raises(InputError, match=r"x \[samples, steps, 4\], with the labels as y"):
-        export.profile(detector(), dt=1, data=(x, y))
-    result = export.profile(detector(), dt=1, data=(x[:, None].repeat(3, axis=1), y))
+        nmcil.profile(detector(), dt=1, data=(x, y))
+    result = nmcil.profile(detector(), dt=1, data=(x[:, None].repeat(3, axis=1), y))
     assert (result["accuracy"], result["per_sample"]["macs"]) == (100, 3)
 
 
@@ -262,7 +261,7 @@ def test_an_export_holds_no_path_of_this_machine(tmp_path):
     (folder := tmp_path / "home-of-somebody").mkdir()
     nir.write(folder / "theirs.nir", detector())
     for format in ("nir", "onnx"):
-        (file,) = export.export_run(folder / "theirs.nir", format, dt=1)["files"]
+        (file,) = nmcil.export(folder / "theirs.nir", format, dt=1)["files"]
         content = Path(file["path"]).read_bytes()
         assert b"theirs.nir" in content
         assert b"somebody" not in content
@@ -270,19 +269,19 @@ def test_an_export_holds_no_path_of_this_machine(tmp_path):
 
 def test_the_simulators_refusals_are_nmcils_input_errors_too():
     with pytest.raises(InputError, match="Pass `dt`") as raised:
-        export.verify(detector())
+        nmcil.verify(detector())
     assert isinstance(raised.value, hw_sim.InputError)
     assert "Pass --dt" in raised.value.args[0]
     with pytest.raises(InputError, match="target"):
-        export.profile(detector(), targets=["nonesuch"])
+        nmcil.profile(detector(), targets=["nonesuch"])
 
 
 def test_under_ridge_a_backbone_keeps_its_weights_and_its_input(tmp_path):
     first = train_tiny(tmp_path / "first", backbone="mlp", width=32, batch_norm=False, tasks=1)
-    file = export.export_run(first, "nir")["files"][0]["path"]
+    file = nmcil.export(first, "nir")["files"][0]["path"]
     darker = {key: value // 2 if key[0] == "x" else value for key, value in stripes([5, 6]).items()}
     run = nmcil.Run(
-        export.train(
+        nmcil.train(
             data=darker, backbone=file, method="ridge", time_steps=2, out=tmp_path / "second", quiet=True
         )["run"]
     )

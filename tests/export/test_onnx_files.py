@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-import export
+import nmcil
 from nmcil import InputError
 
 
@@ -51,7 +51,7 @@ def claims_an_input(model):
 
 
 def edited(run, edit):
-    export.export_run(run, out="inner/model.onnx")
+    nmcil.export(run, out="inner/model.onnx")
     edit(model := onnx.load("inner/model.onnx"))
     Path("inner/model.onnx").write_bytes(model.SerializeToString())
     return "inner/model.onnx"
@@ -73,10 +73,10 @@ def edited(run, edit):
 )
 def test_it_is_refused_as_it_is_opened(run, edit, message):
     with pytest.raises(InputError, match=message):
-        export.evaluate(edited(run, edit))
+        nmcil.evaluate(edited(run, edit))
 
 
 def test_weights_may_lie_beside_it(run):
     file = edited(run, kept_in("weights.bin"))
     Path("weights.bin").rename("inner/weights.bin")
-    assert export.verify(file, run)["passed"]
+    assert nmcil.verify(file, run)["passed"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.snippets import python_blocks, run_script
 
-import export
+import nmcil
 
 VARIANTS = {"task-5.nir": {}, "task-5.onnx": {}, "task-5-streaming.onnx": {"streaming": True}}
 
@@ -14,7 +14,7 @@ VARIANTS = {"task-5.nir": {}, "task-5.onnx": {}, "task-5-streaming.onnx": {"stre
 def test_a_stranger_gets_the_runs_accuracy_from_the_file_alone(digits_run, tmp_path):
     """The page's blocks run as one script, and each list that they print is a prediction for images.npy."""
     for name, options in VARIANTS.items():
-        export.export_run(digits_run, out=f"runs/digits/exports/{name}", **options)
+        nmcil.export(digits_run, out=f"runs/digits/exports/{name}", **options)
     samples = digits_run.test_samples()
     np.save("images.npy", samples.x)
     printed = run_script("\n".join(python_blocks("docs/formats.md")), tmp_path, ours=False)

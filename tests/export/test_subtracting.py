@@ -11,10 +11,9 @@ from snntorch.export_nir import export_to_nir
 from support.firmware import needs_compiler
 from torch import nn
 
-import export
 import nmcil
 from export.backends import CFolder, NirFile, OnnxFile
-from export.trace import Batch
+from export.model.trace import Batch
 
 X = np.random.default_rng(0).random((12, 25, 16)) < 0.3
 SUBTRACTING = {"dt": 1e-4, "reset": "subtract"}
@@ -68,23 +67,23 @@ def test_the_simulator_gives_snntorchs_spikes_only_with_the_subtracting_reset(ne
 @pytest.mark.parametrize("neuron", [leaky, synaptic])
 def test_so_do_onnx_verify_and_profile(neuron):
     hidden, expected = written(neuron)
-    (file,) = export.export_run("theirs.nir", out="ours.onnx", **SUBTRACTING)["files"]
+    (file,) = nmcil.export("theirs.nir", out="ours.onnx", **SUBTRACTING)["files"]
     assert (file["agreement"], file["warnings"]) == (100, [])
     np.testing.assert_array_equal(OnnxFile(Path("ours.onnx")).trace(Batch(X)).outputs, expected)
-    verdicts = export.verify("theirs.nir", input=X, **SUBTRACTING)["consumers"]
+    verdicts = nmcil.verify("theirs.nir", input=X, **SUBTRACTING)["consumers"]
     assert [each["status"] for each in verdicts.values()] == ["passed", "not run", "not run"]
     assert verdicts["snnTorch"]["spikes"] == hidden.sum() + expected.sum()
-    spikes = export.profile("theirs.nir", input=X, **SUBTRACTING)["per_sample"]["spikes"]
+    spikes = nmcil.profile("theirs.nir", input=X, **SUBTRACTING)["per_sample"]["spikes"]
     assert spikes == pytest.approx((hidden.sum() + expected.sum()) / len(X))
     with pytest.raises(nmcil.InputError, match=r"resets by subtraction.*as onnx instead"):
-        export.export_run("theirs.nir", **SUBTRACTING)
+        nmcil.export("theirs.nir", **SUBTRACTING)
 
 
 @needs_compiler
 @pytest.mark.parametrize("neuron", [leaky, synaptic])
 def test_so_does_c(neuron):
     _, expected = written(neuron)
-    export.export_run("theirs.nir", "c", out="network", **SUBTRACTING)
+    nmcil.export("theirs.nir", "c", out="network", **SUBTRACTING)
     folder = CFolder(Path("network"))
     host = folder.consumers(has_run=False)[0].load()
     np.testing.assert_allclose(host(Batch(X, raw=X)).logits, expected.mean(1), atol=1e-6)
@@ -94,19 +93,19 @@ def test_so_does_a_backbone():
     expected, _ = written(leaky)
     data = X[:, 0].astype(np.float32), np.arange(len(X)) % 2
     settings = {"dt": 1e-4, "reset": "subtract", "tasks": 1, "epochs": 1, "learning_rate": 1e-12}
-    export.train(data=data, backbone="theirs.nir", method="finetune", out="run", quiet=True, **settings)
+    nmcil.train(data=data, backbone="theirs.nir", method="finetune", out="run", quiet=True, **settings)
     np.testing.assert_array_equal(nmcil.Run("run").network().features(X).detach().transpose(0, 1), expected)
 
 
 def test_the_user_is_told_of_the_lost_reset(caplog):
     written(leaky)
-    (file,) = export.export_run("theirs.nir", dt=1e-4, out="ours.nir")["files"]
-    assert file["warnings"] == export.profile("theirs.nir", dt=1e-4, input=X)["warnings"] != []
+    (file,) = nmcil.export("theirs.nir", dt=1e-4, out="ours.nir")["files"]
+    assert file["warnings"] == nmcil.profile("theirs.nir", dt=1e-4, input=X)["warnings"] != []
     assert "may be from snnTorch" in caplog.text
     assert "--reset subtract" in caplog.text
     caplog.clear()
-    export.profile("ours.nir", input=X)
-    export.profile("theirs.nir", dt=1e-4, reset="zero", input=X)
+    nmcil.profile("ours.nir", input=X)
+    nmcil.profile("theirs.nir", dt=1e-4, reset="zero", input=X)
     assert not caplog.text
 
 
@@ -117,4 +116,4 @@ def test_the_user_is_told_of_the_lost_reset(caplog):
 def test_a_reset_that_cannot_apply_is_refused(run, source, reset, message):
     written(leaky)
     with pytest.raises(nmcil.InputError, match=message):
-        export.profile(source, reset=reset, input=X)
+        nmcil.profile(source, reset=reset, input=X)

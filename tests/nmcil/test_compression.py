@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 from support.networks import BACKBONES, graph_of
 from support.tiny import stripes, train_tiny
 
+from export.model import Neuron
+from export.model.rounding import round_to_bits
+from hw_sim.errors import InputError
 from nmcil.compress.budget import Budget, Cost
 from nmcil.compress.candidate import Candidate
 from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels
@@ -19,11 +22,8 @@ from nmcil.compress.steps import STEPS
 from nmcil.compress.student import macs, student
 from nmcil.config.sizes import parse_bytes, parse_count
 from nmcil.data import Samples
-from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
-from nmcil.graph import Neuron
-from nmcil.graph.rounding import round_to_bits
 from nmcil.loop.processes import join_processes
 from nmcil.training.trainer import Trainer
 

@@ -4,11 +4,10 @@ import pytest
 import torch
 from support.tiny import stripes, train_tiny
 
-import export
 import nmcil
+from export.model import Neuron
 from nmcil.config.registry import METHODS
 from nmcil.execution import neuron as neurons
-from nmcil.graph import Neuron
 from nmcil.loop.optimiser import Optimiser
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -38,7 +37,7 @@ def test_what_a_gpu_learnt_and_measured_is_what_the_cpu_computes(tmp_path):
 @needs_gpu
 def test_fit_runs_on_a_gpu(tmp_path):
     run = train_tiny(tmp_path / "run", device="cuda", epochs=10)
-    result = export.fit(run, target="loihi", max_drop=50, effort=0.05, out=tmp_path / "lean", device="cuda")
+    result = nmcil.fit(run, target="loihi", max_drop=50, effort=0.05, out=tmp_path / "lean", device="cuda")
     assert nmcil.Run(result["run"]).network().weight_count() < run.network().weight_count()
 
 

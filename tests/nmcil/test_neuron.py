@@ -9,13 +9,13 @@ from support.networks import BACKBONES, graph_of
 from support.random_graphs import neurons
 from torch.nn import functional
 
+from export.model import Neuron
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.kernels.affine import moments
 from nmcil.execution.kernels.conv import SpikeConv
 from nmcil.execution.kernels.fused import FusedNeuron
 from nmcil.execution.neuron import fire as fire_in_torch
 from nmcil.execution.neuron import spikingjelly_lif
-from nmcil.graph import Neuron
 
 
 def fused(currents, neuron, steps=None):

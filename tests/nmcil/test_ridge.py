@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from support.tiny import contents, stripes, train_tiny
 
-import export
 import nmcil
 from nmcil.methods import ridge
 from nmcil.methods.ridge_sums import PENALTIES, VARIANCE_FLOOR, RidgeSums
@@ -152,9 +151,9 @@ def test_many_more_samples_of_one_class_do_not_starve_the_others(tmp_path):
 
     settings = {"backbone": wide, "epochs": 1, "learning_rate": 1e-9, "max_spikes": 15, "threshold": 0.2}
     run = train_tiny(tmp_path, some([8, 8, 8]), method="ridge", validation_per_class=0, **settings)
-    before = export.evaluate(run, unseen := some([300] * 3))["accuracy"]
+    before = nmcil.evaluate(run, unseen := some([300] * 3))["accuracy"]
     run = nmcil.learn(run, some([60, 0, 0]), update=True, quiet=True)
-    assert export.evaluate(run, unseen)["accuracy"] > before > 50
+    assert nmcil.evaluate(run, unseen)["accuracy"] > before > 50
 
 
 def test_learning_a_few_samples_adds_little_to_the_run_and_can_be_undone(tmp_path):

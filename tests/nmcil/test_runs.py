@@ -9,6 +9,7 @@ from support.tiny import contents, learnt, stripes, train_tiny
 
 import nmcil
 from nmcil.store.writer import Writer, writing
+from nmcil.training.learning import learn_task
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +104,7 @@ def test_an_unwritable_folder_is_named(tmp_path):
 def test_a_failed_learn_leaves_the_run_as_it_was(folder):
     before = contents(folder)
     with pytest.raises(ZeroDivisionError):
-        nmcil.learn(folder, stripes([4, 5]), quiet=True, after_task=lambda *_: 1 / 0)
+        learn_task(folder, stripes([4, 5]), quiet=True, after_task=lambda *_: 1 / 0)
     assert contents(folder) == before
 
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
+from export.model import OUTPUT
 from nmcil.backbones.builder import Builder
 from nmcil.backbones.temporal import temporal
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat
-from nmcil.graph import OUTPUT
 from nmcil.loop.inputs import Inputs
 
 ANALOG = InputFormat(kind="analog", shape=(2, 1, 16), signal="series", mean=(100, 200))

@@ -10,9 +10,9 @@ from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import render
-from export.metadata import Metadata
+from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model.metadata import Metadata
 from nmcil.data import InputFormat
-from nmcil.graph import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Sum
 
 needs_compiler = pytest.mark.skipif(bool(Host.missing()), reason="no C compiler")
 needs_board = pytest.mark.skipif(bool(Board.missing()), reason="no Arm compiler or QEMU")

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from export.model import Neuron
 from export.passes.folding import fold_norms
 from nmcil.backbones.builder import Builder
 from nmcil.config import registry
@@ -14,7 +15,6 @@ from nmcil.config.settings import Settings
 from nmcil.data import InputFormat, Samples
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
-from nmcil.graph import Neuron
 from nmcil.store.run import Run
 from nmcil.store.writer import writing
 

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
 
 neurons = st.builds(
     Neuron,

@@ -4,6 +4,7 @@ import numpy as np
 
 import nmcil
 from nmcil.store.files import read_manifest
+from nmcil.training.starting import train_run
 
 TINY = {
     "backbone": "convnet",
@@ -33,7 +34,8 @@ def stripes(labels=range(4), count=30, size=6):
 
 
 def train_tiny(out, data=None, **settings):
-    return nmcil.train(data=stripes() if data is None else data, out=out, quiet=True, **TINY | settings)
+    train = train_run if "after_task" in settings else nmcil.train
+    return train(data=stripes() if data is None else data, out=out, quiet=True, **TINY | settings)
 
 
 def learnt(folder):

@@ -1,45 +1,50 @@
-"""What a graph's nodes send for some samples, from its run in torch."""
-
-from collections.abc import Iterable
+"""What a graph's nodes send for some samples, from its run in the simulator."""
 
 import numpy as np
-import torch
 
+import hw_sim
 from export.backends.c.learning import classifier_shares
 from export.backends.c.program import Intake, Program
-from export.trace import Batch, Trace
-from nmcil.data import InputFormat
-from nmcil.execution.extractor import Extractor
-from nmcil.graph import INPUT, OUTPUT, Graph, Neuron
+from export.backends.nir.writer import simulated
+from export.model import INPUT, Graph
+from export.model.format import InputFormat
+from export.model.metadata import DT
+from export.model.trace import Batch, Trace
 
 VALUES_A_BATCH = 2**24
 
 
-@torch.no_grad()
 def mean_features(graph: Graph, form: InputFormat, steps: int, raw: np.ndarray) -> np.ndarray:
-    """[samples, features]: what the classifier's shares hear, one share after another."""
-    modules = [Extractor(graph.finish(source), steps).eval() for source, _ in classifier_shares(graph)]
-    size = max(VALUES_A_BATCH // max(graph.neuron_count * steps, raw[0].size), 1)
-    batches = (
-        torch.from_numpy(form.preprocess(raw[start : start + size])) for start in range(0, len(raw), size)
+    """[samples, features]: the input of the classifier's shares, one share after another."""
+    size, shares = (
+        max(VALUES_A_BATCH // raw[0].size, 1),
+        [graph.finish(source) for source, _ in classifier_shares(graph)],
     )
-    return np.vstack([np.hstack([module(batch).mean(0).numpy() for module in modules]) for batch in batches])
+    batches = (_prepared(form, steps, raw[start : start + size]) for start in range(0, len(raw), size))
+    return np.vstack(
+        [np.hstack([simulate(share, batch).outputs.mean(1) for share in shares]) for batch in batches]
+    )
 
 
-@torch.no_grad()
-def outputs_in_torch(graph: Graph, batch: Batch) -> Trace:
-    shape = (*batch.values.shape[: 1 if batch.steps else 2], *graph.shapes[INPUT])
-    samples = torch.from_numpy(batch.values.astype(np.float32).reshape(shape))
-    return Trace(Extractor(graph, batch.steps or 1).eval()(samples).transpose(0, 1).numpy())
+def simulate(graph: Graph, batch: Batch) -> Trace:
+    outputs = _simulation(graph, batch).outputs
+    return Trace(outputs.reshape(*outputs.shape[:2], -1))
 
 
 def stored_values(
     program: Program, graph: Graph, form: InputFormat | None, raw: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The maps that synapses read or neurons fill, as the C program holds them: [steps, samples, *sides]."""
-    samples = form.preprocess(raw) if form else raw.astype(np.float32)
-    heard = {term.input.name for layer in program.layers for term in layer.terms if term.weights is not None}
-    values = _run(graph, torch.from_numpy(samples), program.steps, heard - {INPUT})
+    batch = _prepared(form, program.steps, raw)
+    samples, spikes = batch.values, _simulation(graph, batch, record=True).spikes
+    sent = {name.partition("_")[2]: each for name, each in spikes.items()}
+    read = {term.input.name for layer in program.layers for term in layer.terms if term.weights is not None}
+    values = {}
+    for name in (read | graph.neurons.keys()) - {INPUT}:
+        found = sent[name] if name in sent else simulate(graph.finish(name), batch).outputs
+        shaped = found.reshape(*found.shape[:2], *graph.shapes[name]).astype(np.float32)
+        values[name] = np.moveaxis(shaped, 2, -1).swapaxes(0, 1)
+    samples = samples.astype(np.float32)
     stored = {
         INPUT: _first_map(program.input, samples.swapaxes(0, 1) if program.streaming else samples[None])
     }
@@ -51,17 +56,17 @@ def stored_values(
     return stored
 
 
-@torch.no_grad()
-def _run(graph: Graph, samples: torch.Tensor, steps: int, wanted: Iterable[str]) -> dict[str, np.ndarray]:
-    """Of all neurons and of the wanted nodes, channels last."""
-    values = {
-        name: x.numpy() for name, x in Extractor(graph, steps).eval().activity(samples) if name != OUTPUT
-    }
-    for name in wanted:
-        if not isinstance(graph.nodes[name], Neuron):
-            flat = Extractor(graph.finish(name), steps).eval()(samples)
-            values[name] = flat.unflatten(2, graph.shapes[name]).movedim(2, -1).numpy()
-    return values
+def _prepared(form: InputFormat | None, steps: int, raw: np.ndarray) -> Batch:
+    if form and form.kind == "analog":
+        return Batch(form.preprocess(raw), steps)
+    return Batch(raw)
+
+
+def _simulation(graph: Graph, batch: Batch, record: bool = False) -> hw_sim.Simulation:
+    network = simulated(graph)
+    (shape,) = network.input_type.values()
+    inputs = batch.values.reshape(*batch.values.shape[: 1 if batch.steps else 2], *shape)
+    return hw_sim.simulate(network, inputs, dt=DT, steps=batch.steps, record=record)
 
 
 def _first_map(intake: Intake, frames: np.ndarray) -> np.ndarray:

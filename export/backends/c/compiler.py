@@ -16,8 +16,8 @@ from export.backends.c.neurons import (
 )
 from export.backends.c.program import LIMIT, Layer, Map, Program, Term, Unfit, grid_exponent, padded, sides
 from export.backends.c.terms import conv_term, dense_terms, divides_exactly, pool_term, shortcut_term
-from nmcil.data import InputFormat
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum, Synapses
+from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum, Synapses
+from export.model.format import InputFormat
 
 OPEN_ENDED_STEPS = (1000, 500, 250, 100, 30)  # the limits to try where a graph does not say how long it runs
 FINEST_LOGIT_EXPONENT = -45  # what the host program can print

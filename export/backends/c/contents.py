@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from export.metadata import Header, digest
+from export.model.metadata import Header, digest
 
 HEADER_FILE, NETWORK_FILE = "nmcil.json", "nmcil.safetensors"
 # What a folder may have if its header lists nothing, as in nmcil 0.1

@@ -12,8 +12,8 @@ from export.backends.c.activity import stored_values
 from export.backends.c.intake import encode
 from export.backends.c.program import Program
 from export.backends.c.running import Board
-from nmcil.data import InputFormat
-from nmcil.graph import INPUT, Graph
+from export.model import INPUT, Graph
+from export.model.format import InputFormat
 
 MOST_SAMPLES = 100
 NEURON_STEPS = 2**24  # over all samples, which bounds both the model's memory and the emulator's time

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from export.backends.backend import Backend, Consumer, Obstacle
-from export.backends.c.activity import outputs_in_torch
+from export.backends.c.activity import simulate
 from export.backends.c.compiler import compile_graph
 from export.backends.c.contents import HEADER_FILE, Contents, shadows
 from export.backends.c.costs import costs_of
@@ -18,13 +18,13 @@ from export.backends.c.program import Unfit
 from export.backends.c.rewritten import Rewritten
 from export.backends.c.running import Board, Host
 from export.backends.c.writing import Examples, format_of, program_files, write_folder
-from export.metadata import Header, damaged, parse_header
+from export.model import Graph
+from export.model.format import InputFormat
+from export.model.metadata import Header, damaged, parse_header
+from export.model.trace import Batch, Runner, Trace
 from export.passes.rounding import round_input, round_weights
-from export.trace import Batch, Runner, Trace
-from nmcil.data import InputFormat
-from nmcil.errors import InputError
-from nmcil.graph import Graph
-from nmcil.text import some_of
+from export.text import some_of
+from hw_sim.errors import InputError
 
 BITS = 8
 EMULATED_SAMPLES = 50
@@ -157,7 +157,7 @@ class CFolder(Backend):
 
     def reference(self) -> tuple[str, Runner]:
         if graph := self._exact_graph:
-            return "the network that the folder stores, run in torch", partial(outputs_in_torch, graph)
+            return "the network that the folder stores, run in hw_sim", partial(simulate, graph)
         host = cache(partial(self._load, Host))
         return "its portable C, run on this computer", lambda batch: host()(batch)
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from export.backends.c.program import Intake, Map, Unfit, grid_exponent, sides
-from nmcil.data import InputFormat
-from nmcil.errors import InputError
-from nmcil.graph import INPUT, Conv, Dense, Graph, Synapses
+from export.model import INPUT, Conv, Dense, Graph, Synapses
+from export.model.format import InputFormat
+from hw_sim.errors import InputError
 
 LARGEST_VALUE = 2047  # about 64 times the inputs' root mean square
 MOST_TABLES = 16

@@ -10,7 +10,7 @@ import scipy.linalg
 from export.backends.c.compiler import build_layer
 from export.backends.c.program import LIMIT, Map, Program, Space
 from export.backends.c.terms import dense_terms
-from nmcil.graph import INPUT, OUTPUT, Dense, Graph, Sum
+from export.model import INPUT, OUTPUT, Dense, Graph, Sum
 
 DIMENSIONS = 16, 64  # the fewest and the most
 WHITENING_SHARE, WHITENING_BYTES = 0.1, (4096, 48_000)  # of the network's weights, within these limits

@@ -7,7 +7,7 @@ import numpy as np
 
 from export.backends.c.memory import plan_memory
 from export.backends.c.program import WORD, Axis, Layer, Program, Term
-from nmcil.data import FrontEnd
+from export.model.front_end import FrontEnd
 
 Turns = dict[str, float]  # of each loop, by its name
 BATCH_TOTAL = 257

@@ -4,8 +4,8 @@ import re
 
 import jinja2
 
-from export.metadata import digest
-from nmcil.errors import InputError
+from export.model.metadata import digest
+from hw_sim.errors import InputError
 
 PLAIN = "nmcil"  # what the symbols start with in the templates
 SYMBOLS = "symbols.h"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from export.backends.c.program import LIMIT, FixedNeuron, Unfit, grid_exponent
-from nmcil.graph import Neuron
+from export.model import Neuron
 
 DECAY_BITS = 30
 SPARE_BITS = 16  # the most that an approximate membrane gets below the unit of its input

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nmcil.graph import Shape
+from export.model import Shape
 
 LIMIT = 2**30 - 1  # of every sum. The spare bit takes rounding, and the margin of a learnt class.
 WORD = 4  # bytes, and so the weights in one

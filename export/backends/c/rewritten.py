@@ -9,7 +9,7 @@ from pathlib import Path
 from export.backends.c.contents import NETWORK_FILE, Contents, digest_of
 from export.backends.c.stored import Stored
 from export.backends.c.writing import save_texts, sources_of
-from export.metadata import Header
+from export.model.metadata import Header
 
 
 class Rewritten:

@@ -14,7 +14,7 @@ import numpy as np
 
 from export.backends.c.naming import SYMBOLS
 from export.backends.c.source import HOST_PROGRAM, KERNELS, LIBRARY_FILES
-from nmcil.errors import InputError
+from hw_sim.errors import InputError
 
 BOARD = Path(__file__).parent / "board"
 STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")

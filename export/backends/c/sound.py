@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from nmcil.data import FrontEnd
+from export.model.front_end import FrontEnd
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -13,9 +13,9 @@ from pydantic import BaseModel, Field, StrictInt, TypeAdapter
 
 from export.backends.c.learning import FEATURE_TOTALS, POINT, Whitening, classifier_shares
 from export.backends.c.terms import whole_weights
-from export.metadata import Header
-from nmcil.graph import INPUT, OUTPUT, Conv, Graph, Neuron, Pool, Synapses
-from nmcil.graph.storing import put_together, take_apart
+from export.model import INPUT, OUTPUT, Conv, Graph, Neuron, Pool, Synapses
+from export.model.metadata import Header
+from export.model.storing import put_together, take_apart
 
 LARGEST_SIDE = 2**16  # of a window, a stride or a padding
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from export.backends.c.program import Axis, Map, Term, Unfit, grid_exponent
-from nmcil.graph import Conv, Pool
+from export.model import Conv, Pool
 
 DENSE_PART = 1024  # inputs whose events are listed at once
 MEAN_BITS = 10  # of the factor that stands for a division

@@ -20,10 +20,10 @@ from export.backends.c.program import Program
 from export.backends.c.sound import render_sound
 from export.backends.c.source import render
 from export.backends.c.stored import Stored
-from export.metadata import Header, Metadata
-from nmcil.data import InputFormat
-from nmcil.graph import Graph
-from nmcil.text import some_of
+from export.model import Graph
+from export.model.format import InputFormat
+from export.model.metadata import Header, Metadata
+from export.text import some_of
 
 EXAMPLES_A_CLASS = 300
 Examples = tuple[np.ndarray, np.ndarray]  # raw samples, and their labels

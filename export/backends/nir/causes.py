@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import nir
 import numpy as np
 
-from export.metadata import DT
+from export.model.metadata import DT
 
 _ALL_MAP = {"Input", "Output", "Affine", "Linear", "Conv2d", "SumPool2d", "Flatten", "IF", "LIF", "CubaLIF"}
 _SOME_MAP = {"Conv1d", "AvgPool2d"}

@@ -16,12 +16,12 @@ from export.backends.nir.nodes import missing_in_nir
 from export.backends.nir.peers import PEERS, SUBTRACTING_SNNTORCH, peer_runner
 from export.backends.nir.resets import lost_reset
 from export.backends.nir.writer import nir_graph, portable
-from export.metadata import DT, KEY, Header, digest, parse_header
-from export.trace import Batch, Runner, Trace
+from export.model import Graph
+from export.model.metadata import DT, KEY, Header, digest, parse_header
+from export.model.trace import Batch, Runner, Trace
+from hw_sim.errors import InputError, unknown
 from hw_sim.graph.extensions import with_subtracting_reset
 from hw_sim.graph.network import build_network
-from nmcil.errors import InputError, unknown
-from nmcil.graph import Graph
 
 RESETS = "zero", "subtract"
 IN_MEMORY = Path("(a graph in memory)")

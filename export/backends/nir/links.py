@@ -4,7 +4,7 @@ import nir
 import numpy as np
 
 from export.backends.nir.nodes import nir_node
-from nmcil.graph import Conv, Dense, Shape
+from export.model import Conv, Dense, Shape
 
 
 def zeros_between(source: Shape, target: Shape) -> nir.NIRNode:

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import nir
 import numpy as np
 
-from export.metadata import DT
+from export.model import Conv, Dense, Neuron, Node, Pool, Shape
+from export.model.metadata import DT
 from hw_sim.graph import extensions
-from nmcil.graph import Conv, Dense, Neuron, Node, Pool, Shape
 
 # Importers misread NIR's IF. A LIF whose leak is this small loses nothing in float32.
 NO_LEAK = 2.0**-40

@@ -13,7 +13,7 @@ from typing import Any
 import nir
 import torch
 
-from export.trace import Batch, Runner, Trace
+from export.model.trace import Batch, Runner, Trace
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import nir
 import numpy as np
 
-from export.metadata import DT
+from export.model.metadata import DT
 from hw_sim.graph.extensions import RESETTING
 from hw_sim.graph.network import Network
 

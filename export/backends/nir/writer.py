@@ -5,11 +5,11 @@ import numpy as np
 
 from export.backends.nir.links import zeros_between
 from export.backends.nir.nodes import flatten, nir_node
+from export.model import INPUT, Dense, Graph, Shape, Sum
 from export.passes.kernels import dense_as_conv, square_kernels
 from export.passes.pooling import fold_output_pools, pools_as_synapses
 from export.passes.rewriting import across_channels
 from export.passes.spreading import lower_max_pools, spread_spikes
-from nmcil.graph import INPUT, Dense, Graph, Shape, Sum
 
 
 def portable(graph: Graph, steps: int | None) -> Graph:

@@ -8,8 +8,8 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 from onnx.external_data_helper import ExternalDataInfo
 
+from hw_sim.errors import InputError
 from hw_sim.graph.limits import MAX_NODE_VALUES, MAX_VALUES
-from nmcil.errors import InputError
 
 MAX_FILE_BYTES = 2**31  # a protobuf message ends there
 # Those that the writer uses. None of them loops, and none takes a size from the values of its input.

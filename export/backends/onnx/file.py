@@ -14,10 +14,10 @@ from onnx import numpy_helper
 from export.backends.backend import Backend, Consumer, Obstacle
 from export.backends.onnx.checks import check_file_size, check_operations, check_weights
 from export.backends.onnx.writer import onnx_model
-from export.metadata import KEY, Header, Metadata, digest, parse_header
-from export.trace import Batch, Runner, Trace
-from nmcil.errors import InputError
-from nmcil.graph import INPUT, Graph
+from export.model import INPUT, Graph
+from export.model.metadata import KEY, Header, Metadata, digest, parse_header
+from export.model.trace import Batch, Runner, Trace
+from hw_sim.errors import InputError
 
 MAX_EMBEDDED_BYTES = 2_000_000_000  # a protobuf message ends at 2 GiB
 

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from export.metadata import Header, Metadata
-from nmcil.graph import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Shape, Synapses
+from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Shape, Synapses
+from export.model.metadata import Header, Metadata
 
 OPSET, IR_VERSION = 17, 8  # onnx's own defaults are newer than onnxruntime accepts
 LOGITS = "logits"

@@ -2,8 +2,7 @@
 
 from typing import TypedDict
 
-from export.metadata import Header, Metadata
-from nmcil.backbones.chips import SPECK_SIDE
+from export.model.metadata import Header, Metadata
 
 POOLS = (4, 2, 1)
 
@@ -16,16 +15,19 @@ class View(TypedDict):
     merge_polarities: bool
 
 
+SENSOR_SIDE = 128
+
+
 def camera_view(header: Header) -> View | None:
     """The whole picture where pooling gives the input's size, and otherwise as much of its middle as it can.
 
     None if the chip cannot prepare its camera's events as those of the training were prepared.
     """
     channels, *sides = header.ends[0]
-    pool = next(pool for pool in POOLS if pool * max(sides) <= SPECK_SIDE)
-    pooled = SPECK_SIDE // pool
+    pool = next(pool for pool in POOLS if pool * max(sides) <= SENSOR_SIDE)
+    pooled = SENSOR_SIDE // pool
     form = header.input if isinstance(header, Metadata) else None
-    is_own = form and form.sensor_size == (SPECK_SIDE, SPECK_SIDE)
+    is_own = form and form.sensor_size == (SENSOR_SIDE, SENSOR_SIDE)
     if (
         channels > 2
         or (is_own and sides != [pooled, pooled])
@@ -44,9 +46,9 @@ def differences(header: Header) -> list[str]:
             "Speck's camera cannot give the view that it was trained on, so a computer must send the events"
         ]
     pool = view["pool"][0]
-    if rows * pool == columns * pool == SPECK_SIDE:
+    if rows * pool == columns * pool == SENSOR_SIDE:
         return []
     return [
-        f"It sees the middle {rows * pool}x{columns * pool} of the {SPECK_SIDE}x{SPECK_SIDE} pixels of Speck's "
+        f"It sees the middle {rows * pool}x{columns * pool} of the {SENSOR_SIDE}x{SENSOR_SIDE} pixels of Speck's "
         "camera. With an image_size of 32, 64 or 128 it would see them all"
     ]

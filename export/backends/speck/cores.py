@@ -11,8 +11,8 @@ from export.backends.backend import Obstacle
 from export.backends.chain import Link, as_integers, misfits
 from export.backends.nir.writer import simulated
 from export.backends.speck.floor import usual_floor
+from export.model import INPUT, Conv, Graph, Neuron, Pool, Shape
 from hw_sim.devices.placing import place
-from nmcil.graph import INPUT, Conv, Graph, Neuron, Pool, Shape
 
 LOWEST, HIGHEST = -(2**15), 2**15 - 1
 NO_LIMIT = 2**24  # on the spikes of a step, since the chip has no steps

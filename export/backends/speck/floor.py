@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from export.trace import Batch
-from nmcil.graph import Neuron
+from export.model import Neuron
+from export.model.trace import Batch
 
 FLOORS = (0, -0.25, -0.5, -1, -1.5, -2, -3, -4, -8, -16, -32)  # in thresholds
 USUAL_FLOOR, DEEPEST_USUAL_FLOOR = -0.5, -2

@@ -18,10 +18,10 @@ from export.backends.speck.floor import best_floor
 from export.backends.speck.peer import in_sinabs
 from export.backends.speck.rates import Rates
 from export.backends.stream import Stream, chip_figures, mixed_order
-from export.metadata import DT, Header, Metadata
-from export.trace import Batch, Runner, Trace
+from export.model import INPUT, Graph
+from export.model.metadata import DT, Header, Metadata
+from export.model.trace import Batch, Runner, Trace
 from hw_sim.devices.speck import simulate_events, spread_frames
-from nmcil.graph import INPUT, Graph
 
 INSTALL = "pip install --no-deps sinabs==3.1.3 pbr"
 

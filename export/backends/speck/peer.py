@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from export.backends.speck.cores import Cores
-from export.trace import Batch, Runner, Trace
+from export.model.trace import Batch, Runner, Trace
 
 _DRIVER = ["samna", "samnagui", *(f"samna.speck2{v}{part}" for v in "ef" for part in ("", ".configuration"))]
 

@@ -19,11 +19,11 @@ from export.backends.xylo.specification import (
     trailing_steps,
     unsuited,
 )
-from export.metadata import DT, Header, Metadata
-from export.trace import Batch, Runner, Trace
+from export.model import Graph
+from export.model.metadata import DT, Header, Metadata
+from export.model.trace import Batch, Runner, Trace
 from hw_sim.devices.placing import place
 from hw_sim.devices.xylo import MOST_INPUT_SPIKES, XyloSimulation, simulate_xylo
-from nmcil.graph import Graph
 
 _SATURATION = "could pass the 16 bits of a neuron's state, where the chip clips them in its own order"
 

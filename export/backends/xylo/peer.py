@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from export.backends.xylo.specification import Specification
-from export.trace import Trace
+from export.model.trace import Trace
 
 HIDDEN = "hidden"
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from export.backends.backend import Obstacle
 from export.backends.chain import Link, as_integers
+from export.model import Dense
 from hw_sim.devices.xylo import HIGHEST, MOST_HIDDEN_SPIKES
-from nmcil.graph import Dense
 
 Specification = dict[str, np.ndarray]
 OUTPUT_GAIN, OUTPUT_DECAY = 2, 1 / 2  # of outputs whose current and voltage both halve in each step

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from export.model import INPUT, Conv, Graph, Neuron, Pool, Sum
+from export.model.rounding import round_to_step, weight_step
 from nmcil.backbones.pretrained.refitting import refit_and_round
-from nmcil.graph import INPUT, Conv, Graph, Neuron, Pool, Sum
-from nmcil.graph.rounding import round_to_step, weight_step
 
 BITS, LARGEST = 8, 127
 BIAS_STEP = 2.0**-8

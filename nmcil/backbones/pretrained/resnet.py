@@ -2,13 +2,13 @@
 
 import torch
 
+from export.model import Graph
+from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.backbones.pretrained.conversion import Converter, Drive, Signal
 from nmcil.backbones.pretrained.weights import Weights
 from nmcil.data import InputFormat
-from nmcil.errors import InputError
 from nmcil.execution.kernels.parts import torch_threads
-from nmcil.graph import Graph
 
 IMAGENET: dict[str, dict[str, object]] = {
     "RGB": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},

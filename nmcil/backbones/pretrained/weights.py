@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from nmcil.errors import InputError
+from hw_sim.errors import InputError
 
 FILE = "model.safetensors"
 NORM_EPS = 1e-5

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from export.model import Conv
+from export.model.nodes import Pair
 from nmcil.execution.kernels.parts import part_count
 from nmcil.execution.kernels.team import in_parts
-from nmcil.graph import Conv
-from nmcil.graph.nodes import Pair
 
 MACS_A_VALUE = 100  # take about as long as a neuron's kernel does for one value
 PYTHON_COST = 8  # a part that starts from Python must be so many times as large as a kernel's

@@ -12,11 +12,11 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from export.model import Neuron
 from nmcil.execution.kernels import general, simple
 from nmcil.execution.kernels.affine import Statistics, flat, per_channel, tile_length, tiled
 from nmcil.execution.kernels.halves import as_array
 from nmcil.execution.kernels.parts import part_count
-from nmcil.graph import Neuron
 
 
 @functools.lru_cache(64)

@@ -25,11 +25,11 @@ from export.backends.c.intake import encode
 from export.backends.c.neurons import fix_neuron
 from export.backends.c.program import Unfit
 from export.backends.c.running import Board, Host
+from export.model import INPUT, Dense, Graph, Neuron, Pool
 from export.passes.rounding import is_exact
+from hw_sim.errors import InputError
 from nmcil.data import InputFormat
-from nmcil.errors import InputError
 from nmcil.execution.extractor import Extractor
-from nmcil.graph import INPUT, Dense, Graph, Neuron, Pool
 
 SEEDS = st.integers(0, 2**16)
 

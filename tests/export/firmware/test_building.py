@@ -18,9 +18,9 @@ from support.firmware import (
     small_network,
 )
 
+from hw_sim.errors import InputError
 from nmcil.data import FrontEnd
 from nmcil.data.sound import sound_format
-from nmcil.errors import InputError
 
 pytestmark = [needs_compiler, pytest.mark.skipif(not shutil.which("make"), reason="no make")]
 needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="no cmake")

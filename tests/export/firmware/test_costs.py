@@ -8,9 +8,9 @@ from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.memory import plan_memory
 from export.backends.c.running import Board
-from export.metadata import Metadata
-from export.trace import Batch
-from nmcil.graph import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model.metadata import Metadata
+from export.model.trace import Batch
 
 
 def costs(graph, form, steps, raw, **options):

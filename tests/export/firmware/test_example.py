@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.firmware import needs_board
 
-import export
+import nmcil
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "bare-metal"
 
@@ -23,6 +23,6 @@ def test_the_example_learns_two_digits_and_its_export_verifies(tmp_path):
     # Eight digits are four fifths of the samples, so only the new ones can take it past that.
     assert 0.7 < before < 0.81 and after > 0.83 and restored == after
 
-    verified = export.verify(tmp_path / "network", tmp_path / "run")
+    verified = nmcil.verify(tmp_path / "network", tmp_path / "run")
     assert verified["passed"] and verified["exact"]
     assert [each["status"] for each in verified["consumers"].values()] == ["passed", "passed"]

@@ -11,12 +11,12 @@ from support.firmware import events, logits_of, needs_board, needs_compiler, syn
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import HOST_PROGRAM
-from export.metadata import Metadata
-from export.trace import Batch
+from export.model import INPUT, Dense, Graph, Neuron
+from export.model.metadata import Metadata
+from export.model.trace import Batch
+from hw_sim.errors import InputError
 from nmcil.data import FrontEnd
 from nmcil.data.sound import sound_format
-from nmcil.errors import InputError
-from nmcil.graph import INPUT, Dense, Graph, Neuron
 
 pytestmark = [needs_compiler, pytest.mark.skipif(not shutil.which("make"), reason="no make")]
 

@@ -13,11 +13,11 @@ from support.firmware import SANITIZED, logits_of, needs_board, needs_compiler, 
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import TEMPLATES
-from export.metadata import Metadata
+from export.model import INPUT, Dense, Graph, Neuron
+from export.model.metadata import Metadata
+from export.model.rounding import round_to_step, weight_step
+from hw_sim.errors import InputError
 from nmcil.data import InputFormat
-from nmcil.errors import InputError
-from nmcil.graph import INPUT, Dense, Graph, Neuron
-from nmcil.graph.rounding import round_to_step, weight_step
 
 pytestmark = [needs_compiler, pytest.mark.skipif(not shutil.which("make"), reason="no make")]
 

@@ -9,12 +9,12 @@ import torch
 from support.firmware import needs_compiler
 from support.networks import backbones, event_format, image_format, random_network, save_run
 
-import export
+import nmcil
 from export.backends.c.running import Host
-from export.display.exports import show_export
-from export.samples import choose_samples, logits_of
-from export.trained import Trained
-from nmcil.graph import Neuron
+from export.model import Neuron
+from nmcil.measuring.samples import choose_samples, logits_of
+from nmcil.measuring.trained import Trained
+from nmcil.show.exports import show_export
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def saturating_run(tmp_path):
 
 @needs_compiler
 def test_the_accuracy_of_an_approximate_export_is_that_of_its_c(saturating_run):
-    (file,) = export.export_run(saturating_run, "c", out="c")["files"]
+    (file,) = nmcil.export(saturating_run, "c", out="c")["files"]
     trained = Trained(saturating_run, bits=8)
     tested = choose_samples(trained, saturating_run)
     assert file["approximations"]
@@ -47,7 +47,7 @@ def test_the_accuracy_of_an_approximate_export_is_that_of_its_c(saturating_run):
 
 def test_without_a_compiler_it_is_not_given(saturating_run, monkeypatch, caplog, capsys):
     monkeypatch.setenv("PATH", "")
-    show_export(result := export.export_run(saturating_run, "c", out="c"))
+    show_export(result := nmcil.export(saturating_run, "c", out="c"))
     assert result["files"][0]["accuracy_after"] is None and "apt-get install gcc" in caplog.text
     assert "Test accuracy: not measured" in capsys.readouterr().out
 
@@ -61,7 +61,7 @@ def test_a_conversion_is_compared_as_it_was_written():
         "mean.nir",
         nir.NIRGraph.from_list(conv, nir.AvgPool2d(np.array([3, 3]), np.array([3, 3]), np.zeros(2, int))),
     )
-    (file,) = export.export_run("mean.nir", "c", dt=1, out="c")["files"]
+    (file,) = nmcil.export("mean.nir", "c", dt=1, out="c")["files"]
     assert "divides by 9" in file["approximations"][0] and 1e-5 < file["largest_error"] < 1e-3
     assert not file["learns"] and "converted network comes with no samples" in file["cannot_learn"]
 
@@ -70,7 +70,7 @@ def test_an_export_says_whether_it_can_learn(digits_run, tmp_path, capsys):
     form = image_format()
     few = save_run(tmp_path / "run", random_network(backbones("mlp", form), form), form, samples=2)
     for run, learns in [(digits_run, True), (few, False)]:
-        show_export(result := export.export_run(run, "c", out=f"c-{learns}"))
+        show_export(result := nmcil.export(run, "c", out=f"c-{learns}"))
         assert result["files"][0]["learns"] == learns
         assert ("It cannot learn on the device" in capsys.readouterr().out) != learns
         assert f"#define NMCIL_LEARNS {learns:d}" in Path(f"c-{learns}/nmcil.h").read_text()

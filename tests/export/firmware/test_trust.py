@@ -9,13 +9,13 @@ import pytest
 import safetensors.numpy
 from support.firmware import events, exported, needs_compiler, synapses
 
-import export
+import nmcil
 from export.backends.c.contents import NETWORK_FILE
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board
 from export.backends.c.stored import Stored
+from export.model import INPUT, Conv, Dense, Graph, Neuron
 from nmcil import InputError
-from nmcil.graph import INPUT, Conv, Dense, Graph, Neuron
 
 pytestmark = needs_compiler
 
@@ -57,7 +57,7 @@ def test_an_untouched_folder_verifies_without_its_run_in_any_line_endings(folder
     (folder / "main.c").write_text("#error a file of the user's own")
     for file in folder.glob("*.h"):
         file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
-    result = export.verify(folder)
+    result = nmcil.verify(folder)
     assert result["passed"] and result["consumers"]["host"]["identical"]
 
 
@@ -67,13 +67,13 @@ def test_added_code_is_named_and_not_run(folder, file, resealed):
     add_code(folder / file)
     if resealed:
         reseal(folder)
-    result = export.verify(folder)
+    result = nmcil.verify(folder)
     assert not result["passed"] and file in result["problems"][0]
     assert "--trust" in result["consumers"]["host"]["causes"][0]
     for command in (
-        export.evaluate,
-        export.profile,
-        lambda path: export.predict(path, np.zeros((1, 2, 2, 4, 4))),
+        nmcil.evaluate,
+        nmcil.profile,
+        lambda path: nmcil.predict(path, np.zeros((1, 2, 2, 4, 4))),
     ):
         with pytest.raises(InputError):
             command(folder)
@@ -83,7 +83,7 @@ def test_added_code_is_named_and_not_run(folder, file, resealed):
 def test_with_trust_it_is_run(folder):
     add_code(folder / "predict.c")
     reseal(folder)
-    result = export.verify(folder, trust=True)
+    result = nmcil.verify(folder, trust=True)
     assert result["consumers"]["host"]["status"] == "passed" and Path("ran").exists()
 
 
@@ -94,7 +94,7 @@ def test_a_file_that_only_other_builds_read_is_blamed_alone(folder, file, reseal
     add_code(folder / file)
     if resealed:
         reseal(folder)
-    result = export.verify(folder)
+    result = nmcil.verify(folder)
     (problem,) = result["problems"]
     assert [each.name for each in folder.iterdir() if f" {each.name}" in problem] == [file]
     assert result["consumers"]["host"]["identical"] and not result["passed"] and not Path("ran").exists()
@@ -127,19 +127,19 @@ def test_a_stored_network_that_would_give_unsafe_code_is_not_read(folder, edit):
         Stored.from_bytes(content(), header)
     (folder / NETWORK_FILE).write_bytes(content())
     reseal(folder)
-    assert export.verify(folder)["consumers"]["host"]["status"] == "not run"
+    assert nmcil.verify(folder)["consumers"]["host"]["status"] == "not run"
 
 
 def test_a_header_cannot_list_files_outside_its_folder(folder):
     header = folder / "nmcil.json"
     header.write_text(header.read_text().replace('"Makefile"', '"../Makefile"'))
     with pytest.raises(InputError, match="damaged"):
-        export.verify(folder)
+        nmcil.verify(folder)
 
 
 def test_a_folder_of_an_earlier_release_verifies_with_trust(tmp_path):
     fixtures = Path(__file__).parents[2] / "fixtures"
     folder, run = shutil.copytree(fixtures / "exports-2/c", tmp_path / "c"), fixtures / "format-2/edited"
-    doubted = export.verify(folder, run)
+    doubted = nmcil.verify(folder, run)
     assert not doubted["passed"] and "earlier nmcil" in doubted["consumers"]["host"]["causes"][0]
-    assert export.verify(folder, run, trust=True)["passed"]
+    assert nmcil.verify(folder, run, trust=True)["passed"]

@@ -1,8 +1,8 @@
 import pytest
 import safetensors.torch
 
+from hw_sim.errors import InputError
 from nmcil.backbones.pretrained.weights import PINNED, Weights
-from nmcil.errors import InputError
 
 
 def test_a_pinned_commit_is_asked_for_and_other_weights_are_refused(weights, tmp_path, monkeypatch):

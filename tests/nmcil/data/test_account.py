@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from hw_sim.errors import InputError
 from nmcil.data import DataOptions, class_key, load_data, load_test_data, read_inputs, sample_fingerprints
-from nmcil.errors import InputError
 
 Y = np.arange(60) % 3
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from torch.utils.data import Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
+from hw_sim.errors import InputError
 from nmcil.data import DataOptions, load_data, load_test_data
-from nmcil.errors import InputError
 
 LABELS = np.arange(12) % 3
 

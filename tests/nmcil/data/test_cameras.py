@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hw_sim.errors import InputError
 from nmcil.data import Binning, DataOptions, InputFormat, cache, load_data, load_test_data, read_inputs
 from nmcil.data.recordings import read_recording
-from nmcil.errors import InputError
 
 DAVIS = b"#!AER-DAT2.0\r\n# AEChip: eu.seebetter.ini.chips.davis.Davis346red\r\n"
 

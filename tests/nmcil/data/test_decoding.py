@@ -12,10 +12,10 @@ import pytest
 import soundfile
 from scipy.signal import correlate, resample_poly
 
+from hw_sim.errors import InputError
 from nmcil.data import FrontEnd, decoding, load_data, pcm, read_inputs, read_pcm
 from nmcil.data.files import list_folder
 from nmcil.data.sound import sound_format
-from nmcil.errors import InputError
 
 RATE = 48_000
 
@@ -198,7 +198,7 @@ def test_pcm_is_that_of_libsndfile_and_scipy(
 def test_the_front_end_gives_the_same_levels_in_blocks(rng, monkeypatch):
     values = rng.integers(-32768, 32768, 9999, dtype=np.int16)
     whole = FrontEnd().levels(values)
-    monkeypatch.setattr("nmcil.data.front_end._BLOCK", 7)
+    monkeypatch.setattr("export.model.front_end._BLOCK", 7)
     assert np.array_equal(FrontEnd().levels(values), whole)
 
 

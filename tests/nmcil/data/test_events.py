@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from spikingjelly.datasets import utils
 
+from hw_sim.errors import InputError
 from nmcil.data import DataOptions, cache, load_data, load_test_data, read_inputs
 from nmcil.data.recordings import read_recording
-from nmcil.errors import InputError
 
 
 def atis(x, y, t, p):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from hw_sim.errors import InputError
 from nmcil.data import DataOptions, load_data, load_test_data, read_inputs
-from nmcil.errors import InputError
 
 
 def turned(pixels):

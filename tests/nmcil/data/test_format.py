@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from hw_sim.errors import InputError
 from nmcil.data import Binning, DataOptions, InputFormat, Samples, parse_duration
-from nmcil.errors import InputError
 
 
 def test_preprocess_follows_the_equation_and_leaves_its_input_alone():

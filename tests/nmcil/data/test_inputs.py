@@ -3,8 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
+from hw_sim.errors import InputError
 from nmcil.data import load_data, load_test_data, read_inputs
-from nmcil.errors import InputError
 
 
 def test_images_arrays_and_tensors_in_memory_equal_their_files(tmp_path, image_folder):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 
+from hw_sim.errors import InputError
 from nmcil.data import DataOptions, limits, load_data, load_test_data
-from nmcil.errors import InputError
 
 
 def assert_refused_cheaply(source, message, load=load_test_data, **options):

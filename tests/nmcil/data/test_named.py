@@ -12,8 +12,8 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from spikingjelly import datasets
 
+from hw_sim.errors import InputError
 from nmcil.data import DataOptions, load_data, load_test_data, locate, named, read_inputs
-from nmcil.errors import InputError
 
 
 @pytest.fixture

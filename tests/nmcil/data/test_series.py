@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from hw_sim.errors import InputError
 from nmcil.data import DataOptions, InputFormat, load_data, read_inputs, tables
-from nmcil.errors import InputError
 
 SERIES = DataOptions(series=True)
 CLEAN = "time,ax,pressure\n0.0,-0.5,1200.5\n0.1,0.25,1201\n0.2,1.5,1199.25\n"

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.signal import get_window, resample
 
 from export.backends.c.sound import render_sound
+from hw_sim.errors import InputError
 from nmcil.data import (
     DataOptions,
     FrontEnd,
@@ -22,7 +23,6 @@ from nmcil.data import (
     read_inputs,
     read_pcm,
 )
-from nmcil.errors import InputError
 
 MAIN = """
 #include <stdio.h>

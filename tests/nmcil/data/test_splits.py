@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from hw_sim.errors import InputError
 from nmcil.config.resolve import validate
 from nmcil.data import DataOptions, Samples, load_data, sample_fingerprints
 from nmcil.data.related import groups_of, relations
 from nmcil.data.splitting import hold_out
-from nmcil.errors import InputError
 from nmcil.loop.tasks import make_task
 
 

@@ -1,1 +1,0 @@
-"""One file for each command, with the type of its result."""

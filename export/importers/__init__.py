@@ -1,0 +1,1 @@
+"""From other frameworks' networks to our graph."""

@@ -1,0 +1,1 @@
+"""One file a command, with the type of its result."""

@@ -1,0 +1,117 @@
+"""`eval`, from a run or from an export alone."""
+
+from collections import Counter
+from typing import Any, TypedDict
+
+from export.backends import BACKENDS
+from export.backends.bundle import Bundle
+from export.backends.stream import ChipFigures
+from export.wording import interval
+from hw_sim.errors import InputError
+from nmcil.measuring.models import Model, Source, metadata_of, open_model
+from nmcil.measuring.pricing import on_chip, tuning
+from nmcil.measuring.samples import choose_samples, logits_of, run_of
+from nmcil.measuring.trained import Trained
+from nmcil.show.notebook import displayed
+
+CONFUSIONS = 10
+
+
+class ClassAccuracy(TypedDict):
+    name: str
+    samples: int
+    accuracy: float
+
+
+class Confusion(TypedDict):
+    actual: str
+    predicted: str
+    samples: int
+
+
+class Mistake(TypedDict):
+    input: str  # its file, or else its number among the samples
+    actual: str
+    predicted: str
+
+
+class EvalResult(TypedDict):
+    source: str
+    task: int
+    data: str
+    samples: int
+    independent_samples: float  # fewer, if some are related
+    skipped: int
+    seen_in_training: int
+    accuracy: float | None
+    interval: tuple[float, float]  # that holds the true accuracy with 95% confidence
+    classes: list[ClassAccuracy]
+    confusions: list[Confusion]
+    class_names: list[str]
+    confusion_matrix: list[list[int]]  # [actual][predicted]
+    mistakes: list[Mistake]
+    chip: str | None  # of a folder for a chip, or of a run that was trained for one
+    on_chip: ChipFigures | None  # simulated on that chip, with no reset between the samples
+
+
+@displayed
+def evaluate(source: Source = None, data: Any = None, *, task: int | None = None) -> EvalResult:
+    """Accuracy in percent, in all and by class, the confusion matrix, and the samples that were wrong.
+
+    Without `data`, the run's test samples are used. Samples of classes that the network lacks are `skipped`,
+    and those that the run was trained on are left out too. A folder for a chip takes them back to back.
+    """
+    model = open_model(source, task)
+    metadata = metadata_of(model)
+    chosen = choose_samples(model, run_of(model), data)
+    folder = _for_chip(model)
+    stream = on_chip(folder, chosen, timed=False) if folder else None
+    logits = stream.logits if stream and folder is model else logits_of(model, chosen)
+    labels, names = chosen.labels, metadata.class_names
+    if labels is None:
+        raise InputError(
+            f"The test samples of task {metadata.task} were erased by `forget`. Give some with --data."
+        )
+    pairs = Counter(zip(labels.tolist(), logits.argmax(1).tolist(), strict=True))
+    confusions: list[Confusion] = [
+        {"actual": names[actual], "predicted": names[predicted], "samples": count}
+        for (actual, predicted), count in pairs.most_common()
+        if actual != predicted
+    ]
+    return {
+        "source": str(model.path),
+        "task": metadata.task,
+        "data": chosen.origin,
+        "samples": len(chosen),
+        "independent_samples": chosen.independent,
+        "skipped": chosen.skipped,
+        "seen_in_training": chosen.seen,
+        "accuracy": chosen.accuracy(logits),
+        "interval": interval(chosen.accuracy(logits) or 0, chosen.independent),
+        "classes": [
+            {"name": names[label], "samples": count, "accuracy": 100 * pairs[label, label] / count}
+            for label, count in sorted(Counter(labels.tolist()).items())
+        ],
+        "confusions": confusions[:CONFUSIONS],
+        "class_names": names,
+        "confusion_matrix": [
+            [pairs[row, column] for column in range(len(names))] for row in range(len(names))
+        ],
+        "mistakes": [
+            {"input": chosen.name(index), "actual": names[actual], "predicted": names[predicted]}
+            for index, (actual, predicted) in enumerate(zip(labels, logits.argmax(1), strict=True))
+            if actual != predicted
+        ],
+        "chip": folder.chip if folder else None,
+        "on_chip": stream.figures if stream else None,
+    }
+
+
+def _for_chip(model: Model) -> Bundle | None:
+    """The folder itself, or the one that a run would give for its chip."""
+    if not isinstance(model, Trained):
+        return model if isinstance(model, Bundle) else None
+    backend = BACKENDS.get(model.run.settings.chip or "")
+    if backend and issubclass(backend, Bundle) and not backend.obstacles(model.graph, model.header):
+        return backend.holding(model.graph, model.header, **tuning(backend, model))
+    return None

@@ -1,0 +1,256 @@
+"""`export`: a run's networks, or another framework's, in one of our formats."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+
+from export.atomic import staging
+from export.backends import BACKENDS, Backend, NirFile
+from export.backends.bundle import Bundle
+from export.backends.c.naming import check_name
+from export.backends.replacing import Occupied, put_in_place
+from export.model import Graph
+from export.model.metadata import Header
+from export.model.trace import Trace
+from export.text import some_of
+from hw_sim.errors import InputError, unknown
+from nmcil.measuring.chip_trial import try_on_chip
+from nmcil.measuring.comparison import Comparison
+from nmcil.measuring.converted import Converted
+from nmcil.measuring.models import Source, check_no_reset, is_run, open_export
+from nmcil.measuring.samples import choose_samples, probes
+from nmcil.measuring.trained import Trained, chosen_tasks, open_run
+from nmcil.show.notebook import displayed
+
+
+class ExportedFile(TypedDict):
+    path: str
+    task: int | None
+    classes: int
+    bytes: int
+    approximations: NotRequired[list[str]]
+    # A folder of C
+    name: NotRequired[str | None]
+    learns: NotRequired[bool]
+    cannot_learn: NotRequired[str | None]  # the reason
+    # A run's network, rounded
+    bits: NotRequired[int]
+    exact: NotRequired[bool]
+    input_step: NotRequired[float | None]
+    accuracy_before: NotRequired[float]
+    accuracy_after: NotRequired[float | None]  # of what was written; None if that cannot be run here
+    samples: NotRequired[int]
+    chip: NotRequired[str]  # that `accuracy_after` was simulated on, with no reset between the samples
+    # Another framework's, beside the original on random events
+    agreement: NotRequired[float | None]
+    largest_error: NotRequired[float | None]
+    warnings: NotRequired[list[str]]  # reasons why the file may not be the network that was trained
+
+
+class ExportResult(TypedDict):
+    run: str
+    format: str
+    files: list[ExportedFile]
+
+
+@displayed
+def export(
+    run: Source = None,
+    format: str | None = None,
+    *,
+    task: int | str | None = None,
+    out: str | Path | None = None,
+    name: str | None = None,
+    bits: int | None = None,
+    plain: bool = False,
+    streaming: bool = False,
+    dt: float | None = None,
+    reset: str | None = None,
+    overwrite: bool = False,
+) -> ExportResult:
+    """Writes a task's network (by default the last; "all" for each) into RUN/exports.
+
+    `out` names the file or a folder. Without a `format`, its suffix decides, or else NIR is written.
+    `bits` rounds the weights, `plain` leaves out what only serves importers' faults, and `streaming` gives one
+    ONNX step. `name` starts the symbols of C. In place of a run, it converts a NIR file or graph that is stepped
+    by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
+    `overwrite` replaces another export at the same path, but never a file that someone has changed.
+    """
+    format, backend = _backend(format, out)
+    variants = {flag: True for flag, given in {"plain": plain, "streaming": streaming}.items() if given}
+    if variants.keys() - set(backend.variants):
+        raise InputError("`plain` is for the format nir, and `streaming` for onnx. Leave it out.")
+    if name is not None:
+        if not backend.named:
+            raise InputError("--name is for the format c. Leave it out.")
+        check_name(name)
+    naming = {"name": name} if name else {}
+    ending = f"-{bits}bit" * (bits is not None) + "".join(
+        f"-{word}" for word in [*variants, *naming.values()]
+    )
+    ending += backend.suffix or f"-{format}"
+    bits = backend.bits if bits is None else bits
+    if not is_run(run):
+        file = open_export(run, dt, reset)
+        if not isinstance(file, NirFile) or task is not None:
+            raise InputError(
+                f"{file.path} is not a run. Only a NIR file can be converted, and it has no tasks."
+            )
+        (path,) = _paths(out, file.path.parent, [f"{file.path.stem}-nmcil{ending}"], backend)
+        return {
+            "run": str(file.path),
+            "format": format,
+            "files": [_convert(file, bits, backend, path, variants, overwrite, **naming)],
+        }
+    if dt is not None:
+        raise InputError("dt is for another framework's NIR file. Leave it out for a run.")
+    run = open_run(run)
+    check_no_reset(run.path, reset)
+    tasks = chosen_tasks(run, task)
+    paths = _paths(out, run.path / "exports", [f"task-{number}{ending}" for number in tasks], backend)
+    files, refusals = [], []
+    for number, path in zip(tasks, paths, strict=True):
+        try:
+            files.append(_export(Trained(run, number, bits), backend, path, variants, overwrite, **naming))
+        except Occupied as refusal:  # so that one message names all that is in the way
+            refusals.append(refusal.args[0])
+    if refusals:
+        raise Occupied(" ".join(refusals))
+    return {"run": str(run.path), "format": format, "files": files}
+
+
+def _backend(format: str | None, out: str | Path | None) -> tuple[str, type[Backend]]:
+    suffix = Path(out).suffix.lower().removeprefix(".") if out and _is_file(out) else ""
+    if format is None and suffix and suffix not in BACKENDS:
+        raise InputError(
+            f"nmcil does not write .{suffix} files. Its formats are {', '.join(BACKENDS)}. "
+            "If this is to be a folder, end its name with a slash."
+        )
+    format = (format or suffix or "nir").lower()
+    if format not in BACKENDS:
+        raise unknown("format", format, BACKENDS)
+    return format, BACKENDS[format]
+
+
+def _is_file(out: str | Path) -> bool:
+    return bool(Path(out).suffix) and not Path(out).is_dir() and not str(out).endswith(("/", os.sep))
+
+
+def _paths(out: str | Path | None, default: Path, names: list[str], backend: type[Backend]) -> list[Path]:
+    """`out` is the export itself if it can be, and otherwise the folder around it."""
+    if out is not None and not backend.suffix and len(names) == 1:
+        return [Path(out)]
+    if out is None or not _is_file(out):
+        return [Path(out or default) / name for name in names]
+    if len(names) > 1:
+        raise InputError(f"{len(names)} tasks cannot go into the one file {out}. Give a folder.")
+    if Path(out).suffix.lower() != backend.suffix:
+        raise InputError(
+            f"{out} does not end in {backend.suffix}. Rename it, or end a folder's name with a slash."
+        )
+    return [Path(out)]
+
+
+def _export(
+    trained: Trained,
+    backend: type[Backend],
+    path: Path,
+    variants: dict[str, bool],
+    overwrite: bool,
+    **extras: Any,
+) -> ExportedFile:
+    metadata, accuracy = trained.metadata.model_copy(update=variants), None
+    if issubclass(backend, Bundle) and not backend.obstacles(trained.graph, metadata):
+        trial = try_on_chip(trained, backend)
+        metadata, accuracy, extras = trial.metadata, trial.accuracy, extras | trial.tuning
+    if kept := trained.run._examples(metadata.task) if backend.learns else None:
+        extras["examples"] = kept.x, kept.y
+    with _writing(backend, trained.graph, metadata, path, overwrite, **extras) as size:
+        result: Any = {"path": str(path), "task": metadata.task, "classes": trained.outputs, "bytes": size}
+        if metadata.bits is None:
+            return result
+        written, tested = backend(path), choose_samples(trained, trained.run)
+        if accuracy is None:
+            with _measuring():
+                traces = map(written.as_written(trained.trace), tested.batches("Running", trained.neurons))
+                accuracy = tested.accuracy(np.concatenate([trace.logits for trace in traces]))
+        return result | {
+            "bits": metadata.bits,
+            "exact": metadata.exact,
+            "input_step": metadata.input.step,
+            "accuracy_before": trained.run.metrics["tasks"][metadata.task - 1]["accuracy"],
+            "accuracy_after": accuracy,
+            "samples": len(tested),
+            "approximations": backend.approximations(trained.graph, metadata),
+            **written.facts(),
+        }
+
+
+def _convert(
+    file: NirFile,
+    bits: int | None,
+    backend: type[Backend],
+    path: Path,
+    variants: dict[str, bool],
+    overwrite: bool,
+    **extras: Any,
+) -> ExportedFile:
+    if file.metadata:
+        raise InputError(
+            f"{file.path} came from a run, and would lose its classes and its input. Export that run."
+        )
+    converted = Converted(file, bits)
+    # Such a file does not say how many steps a sample has, so a format that would unroll them gets one.
+    header = converted.header.model_copy(update=variants | {"streaming": "streaming" in backend.variants})
+    with _writing(backend, converted.graph, header, path, overwrite, **extras) as size:
+        written, figures = backend(path), {}
+        with _measuring():
+            comparison, runner = Comparison(), written.as_written(converted.trace)
+            for batch in probes(file).batches("Comparing", file.neurons):
+                expected = file.trace(batch).outputs
+                comparison.add(runner(batch), Trace(expected.reshape(*expected.shape[:2], -1)))
+            figures = comparison.to_json()
+        result: Any = {"path": str(path), "task": None, "classes": file.outputs, "bytes": size}
+        return result | {
+            "agreement": figures.get("agreement"),
+            "largest_error": figures.get("largest_error"),
+            "warnings": file.warnings,
+            "approximations": backend.approximations(converted.graph, header),
+            **written.facts(),
+        }
+
+
+@contextlib.contextmanager
+def _measuring() -> Iterator[None]:
+    """An export that cannot be run here, as C without a compiler, is still of use elsewhere."""
+    try:
+        yield
+    except InputError as error:
+        logging.getLogger("nmcil").warning(f"The export was written, but not measured. {error.args[0]}")
+
+
+@contextlib.contextmanager
+def _writing(
+    backend: type[Backend], graph: Graph, header: Header, path: Path, overwrite: bool, **extras: Any
+) -> Iterator[int]:
+    """Writes whole or not at all, and gives the size in bytes. Other exports to the path wait for the block."""
+    if obstacles := backend.obstacles(graph, header):
+        others = [
+            name for name, other in BACKENDS.items() if other.suffix and not other.obstacles(graph, header)
+        ]
+        raise InputError(
+            f"This format cannot hold the network exactly: {some_of(list(map(str, obstacles)), 2)}. "
+            f"{backend.advice} Export it as {' or '.join(others)} instead.".replace("  ", " ")
+        )
+    # A folder's draft lies inside it, since the folder may be a mount point or the only one open to the user.
+    with staging(path, inside=not backend.suffix) as drafts:
+        draft = drafts / (path.name if backend.suffix else "folder")
+        backend.write(graph, header, draft, **extras)
+        size = sum(file.stat().st_size for file in drafts.rglob("*") if file.is_file())
+        put_in_place(backend, draft, path, overwrite)
+        yield size

@@ -1,0 +1,89 @@
+"""`inspect`: how a source of data is understood, without training on it."""
+
+from pathlib import Path
+from typing import Any, TypedDict
+
+from hw_sim.errors import InputError
+from nmcil.config.resolve import resolve_settings, validate
+from nmcil.config.suited import suited_preset
+from nmcil.data import Data, load_data
+from nmcil.show.notebook import displayed
+
+
+class ClassCount(TypedDict):
+    name: str
+    train: int
+    test: int
+
+
+class Finding(TypedDict):
+    text: str
+    warning: bool
+    items: list[str]  # every file, key, column or sample that it concerns
+
+
+class InspectResult(TypedDict):
+    source: str
+    kind: str
+    train_samples: int
+    test_samples: int
+    split: str
+    shape: list[int]
+    range: list[float]
+    classes: list[ClassCount]
+    input: dict[str, Any]
+    notes: list[Finding]
+    warnings: list[str]
+    sheet: str | None
+
+
+@displayed
+def inspect(
+    source: Any,
+    *,
+    preset: str | Path | None = None,
+    run: Any = None,
+    sheet: str | Path | None = None,
+    **settings: Any,
+) -> InspectResult:
+    """The kind, classes, counts, splits, shape and range of the data, and all that is passed over or cut.
+
+    It is read as `train` would read it with this `preset` and these `settings`, or as `learn` would for
+    `run`. `sheet` names a PNG file for a contact sheet of the samples as the network will see them.
+    """
+    if sheet is not None:
+        from nmcil.data.sheet import check_sheet_path, draw_sheet
+
+        check_sheet_path(Path(sheet))
+    data = _load(source, preset, run, settings)
+    if sheet is not None:
+        draw_sheet(data, Path(sheet))
+    account = data.account
+    counts = zip(account.classes, account.train_counts, account.test_counts, strict=True)
+    return {
+        "source": account.source,
+        "kind": account.kind,
+        "train_samples": len(data.train),
+        "test_samples": len(data.test),
+        "split": account.split,
+        "shape": list(account.shape),
+        "range": list(account.range),
+        "classes": [{"name": name, "train": train, "test": test} for name, train, test in counts],
+        "input": data.input.model_dump(mode="json"),
+        "notes": [{"text": n.text, "warning": n.is_warning, "items": list(n.items)} for n in account.notes],
+        "warnings": account.warnings,
+        "sheet": None if sheet is None else str(sheet),
+    }
+
+
+def _load(source: Any, preset: str | Path | None, run: Any, changes: dict[str, Any]) -> Data:
+    if run is None:
+        settings = resolve_settings(preset or suited_preset(source, changes), changes, source)
+        return load_data(source, settings, seed=settings.seed)
+    if preset is not None:
+        raise InputError("A run fixes how its input is prepared. Leave the preset out.")
+    from nmcil.measuring.trained import open_run  # which brings torch
+
+    run = open_run(run)
+    settings = validate(run.settings.model_dump() | changes)
+    return load_data(source, settings, seed=settings.seed, like=run.input)

@@ -1,0 +1,127 @@
+"""`report`: measuring runs for the page about them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypedDict
+
+import hw_sim
+from export.atomic import write_atomically
+from export.backends import BACKENDS
+from hw_sim.errors import InputError
+from nmcil.api.export import export
+from nmcil.api.profile import profile_run
+from nmcil.api.verify import VerifyResult, verify
+from nmcil.config.settings import Settings
+from nmcil.measuring.budget import MICROCONTROLLER, target_source
+from nmcil.measuring.pricing import CHIP_TARGETS, default_target, load_targets
+from nmcil.measuring.samples import choose_samples, logits_of
+from nmcil.measuring.trained import Trained, open_run
+from nmcil.show.notebook import displayed
+from nmcil.show.report.findings import SAMPLES, Findings
+from nmcil.show.report.page import render
+from nmcil.store.files import MANIFEST, is_report
+from nmcil.store.run import Run
+
+COUNTED_NEURONS = 2**22  # in all samples together, so that a large network is run on fewer
+
+
+class ReportResult(TypedDict):
+    path: str
+    runs: list[str]
+
+
+@displayed
+def report(
+    *runs: str | Path | Run, out: str | Path | None = None, target: str | Path | None = None
+) -> ReportResult:
+    """Writes one HTML page about the runs, by default the newest, to `out` or the first run's report.html.
+
+    `target` is the device: by default that of the run's budget or chip, or else one that suits its neurons.
+    """
+    return write_report([open_run(each) for run in runs or [None] for each in _seeds_of(run)], out, target)
+
+
+def _seeds_of(run: str | Path | Run | None) -> list[str | Path | Run | None]:
+    """The runs in a folder that `train` made with `seeds`, or else the run itself."""
+    found = sorted(Path(run).glob(f"seed-*/{MANIFEST}")) if isinstance(run, str | Path) else []
+    return [manifest.parent for manifest in found] or [run]
+
+
+def write_report(
+    runs: Sequence[Run],
+    out: str | Path | None = None,
+    target: str | Path | None = None,
+    verifications: list[VerifyResult] | None = None,
+) -> ReportResult:
+    path = (
+        runs[0].path / ("report.html" if len(runs) == 1 else "comparison.html") if out is None else Path(out)
+    )
+    if path.is_dir():
+        path /= "report.html"
+    if path.exists() and not is_report(path):
+        raise InputError(f"{path} already exists, and is not a report. Choose another name.")
+    findings = [_examine(*pair, target, verifications) for pair in zip(runs, _titles(runs), strict=True)]
+    write_atomically(path, render(findings))
+    return {"path": str(path), "runs": [str(run.path) for run in runs]}
+
+
+def _titles(runs: Sequence[Run]) -> list[str]:
+    """The folders' names, with their parents' where that tells them apart."""
+    paths = [run.path.resolve() for run in runs]
+    are_distinct = len({path.name for path in paths}) == len(paths)
+    return [path.name if are_distinct else f"{path.parent.name}/{path.name}" for path in paths]
+
+
+def _examine(
+    run: Run, title: str, target: str | Path | None, verifications: list[VerifyResult] | None
+) -> Findings:
+    trained, settings = Trained(run), run.settings
+    device = hw_sim.load_target(target or target_source(run) or _likely_device(settings))
+    priced = device if device.has_energy else hw_sim.load_target(default_target(settings))
+    last = {device.name: device}
+    for other in load_targets([priced, "cmos45"]):
+        last.setdefault(other.name, other)
+    count = min(max(COUNTED_NEURONS // trained.neurons, 4), SAMPLES)
+    profiles = [
+        profile_run(run, task, list(last.values()) if task == run.tasks else [priced], count)
+        for task in range(1, run.tasks + 1)
+    ]
+    tested, spikes = choose_samples(trained, run), {}
+    if trained.metadata.time_steps > 1:
+        traces = trained.trace(next(tested.batches()).first(1), record=True).spikes
+        spikes = {name: trace[0].reshape(trace.shape[1], -1) for name, trace in traces.items()}
+    if verifications is None:
+        verifications = _verify_exports(trained, count)
+    return Findings(
+        run,
+        title,
+        tested,
+        logits_of(trained, tested),
+        device.name,
+        priced.name,
+        profiles,
+        verifications,
+        spikes,
+    )
+
+
+def _likely_device(settings: Settings) -> str:
+    """Of networks without a chip or a budget, only those of single spikes suit a neuromorphic chip."""
+    usual = default_target(settings)
+    return CHIP_TARGETS.get(settings.chip) or (usual if usual == "loihi" else MICROCONTROLLER)
+
+
+def _verify_exports(trained: Trained, samples: int) -> list[VerifyResult]:
+    """As NIR only with single spikes: each further one copies every layer, which is slow to check."""
+    run = trained.run
+    formats = [*["nir"] * (run.settings.max_spikes == 1), "onnx", *filter(None, [run.settings.chip])]
+    with TemporaryDirectory() as folder:
+        exports = []
+        for name in formats:
+            with suppress(
+                InputError
+            ):  # the format cannot hold it, or its chip would do badly, as the page shows
+                exports.append(export(run, name, out=Path(folder, f"last{BACKENDS[name].suffix or name}")))
+        return [verify(export["files"][0]["path"], run, samples=samples) for export in exports]

@@ -1,0 +1,86 @@
+"""What `eval` and `predict` print."""
+
+from export.text import counted
+from export.wording import MISSING, YES_NO, accuracy_of, percent
+from nmcil.show.text import Result, say, short_path, show_table, warn
+
+MATRIX_CLASSES, WORST_SHOWN, MISTAKES_SHOWN = 12, 5, 5
+
+
+def show_eval(result: Result, verbose: bool = False) -> None:
+    if len(result["class_names"]) <= MATRIX_CLASSES:
+        _show_matrix(result)
+    else:
+        _show_worst(result, len(result["classes"]) if verbose else WORST_SHOWN)
+    if mistakes := result["mistakes"]:
+        shown = mistakes if verbose else mistakes[:MISTAKES_SHOWN]
+        say(counted(len(mistakes), "mistake") + "; --verbose lists them all" * (shown != mistakes) + ".")
+        rows = [[short_path(each["input"]), each["actual"], each["predicted"]] for each in shown]
+        show_table(["Input", "Class", "Taken for"], rows, left=(0, 1, 2))
+    say(f"{result['source']}, task {result['task']}, on the {result['data']}")
+    accuracy, on_chip = (
+        accuracy_of(result["accuracy"], result["samples"], result["independent_samples"]),
+        result["on_chip"],
+    )
+    if on_chip is None:
+        say(f"Accuracy: {accuracy}", "bold")
+    else:
+        if on_chip["accuracy"] != result["accuracy"]:
+            say(f"Accuracy as trained, each sample from rest: {accuracy}")
+        accuracy = accuracy_of(
+            on_chip["accuracy"], on_chip["samples"], min(result["independent_samples"], on_chip["samples"])
+        )
+        say(
+            f"Accuracy on a simulated {result['chip'].title()}, back to back with no reset: {accuracy}",
+            "bold",
+        )
+    show_left_out(result)
+
+
+def show_left_out(result: Result) -> None:
+    if result["skipped"]:
+        warn(f"Left out {counted(result['skipped'], 'sample')} of classes that the network does not know.")
+    if result["seen_in_training"]:
+        warn(f"Left out {counted(result['seen_in_training'], 'sample')} that the network was trained on.")
+
+
+def show_predict(result: Result, verbose: bool = False) -> None:
+    say(f"{result['source']}, task {result['task']}", "bold")
+    rows = [
+        [each["input"], each["class"], percent(100 * each["probability"]), YES_NO[each["known"]]]
+        + [f"{each['familiarity']:.2f}"] * verbose
+        for each in result["predictions"]
+    ]
+    show_table(
+        ["Input", "Nearest class", "Probability", "Known", *["Familiarity"] * verbose], rows, (0, 1, 3)
+    )
+    if strangers := sum(each["known"] is False for each in result["predictions"]):
+        warn(f"{counted(strangers, 'input')} may belong to no class that the network knows.")
+
+
+def _show_matrix(result: Result) -> None:
+    names, measured = result["class_names"], {each["name"]: each for each in result["classes"]}
+    rows = [
+        [
+            f"{number}: {name}",
+            accuracy_of(measured[name]["accuracy"], measured[name]["samples"])
+            if name in measured
+            else MISSING,
+            *(str(count or ".") for count in counts),
+        ]
+        for number, (name, counts) in enumerate(zip(names, result["confusion_matrix"], strict=True))
+    ]
+    say("Each numbered column counts the samples that were taken for that class.")
+    show_table(["Class", "Accuracy", *map(str, range(len(names)))], rows)
+
+
+def _show_worst(result: Result, shown: int) -> None:
+    worst = sorted(result["classes"], key=lambda each: each["accuracy"])[:shown]
+    say("The weakest classes and commonest confusions; --json has the whole matrix.")
+    show_table(
+        ["Class", "Accuracy"],
+        [[each["name"], accuracy_of(each["accuracy"], each["samples"])] for each in worst],
+    )
+    if confusions := result["confusions"][:shown]:
+        rows = [[each["actual"], each["predicted"], f"{each['samples']:,}"] for each in confusions]
+        show_table(["Class", "Taken for", "Samples"], rows, left=(0, 1))

@@ -1,0 +1,119 @@
+"""Pretrained backbones. Most tests use one stage and small pictures, and all but a few need the real weights."""
+
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from support.tiny import stripes
+
+import nmcil
+from nmcil.backbones.builder import Builder
+from nmcil.backbones.pretrained.resnet import resnet18, resnet50
+from nmcil.config.resolve import resolve_settings
+from nmcil.execution.extractor import Extractor
+
+SMALL = {"image_size": 32, "stages": 2, "random_features": 256, "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def objects(real_data):
+    """Photos of some classes of CIFAR-100, as the keys of an .npz."""
+    data = dict(np.load(real_data / "cifar100.npz"))
+    names, subset = list(data["class_names"]), {}
+
+    def pick(*classes, count=20):
+        for split, most in (("train", count), ("test", 25)):
+            rows = np.concatenate(
+                [np.flatnonzero(data[f"y_{split}"] == names.index(n))[:most] for n in classes]
+            )
+            subset[f"x_{split}"], subset[f"y_{split}"] = data[f"x_{split}"][rows], np.repeat(classes, most)
+        return dict(subset)
+
+    return pick
+
+
+@pytest.fixture(scope="module")
+def run(weights, objects, tmp_path_factory):
+    return nmcil.train(
+        "photos", data=objects("apple", "chair", "keyboard"), out=tmp_path_factory.mktemp("run"), **SMALL
+    )
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(resnet18, "resnet18"), (resnet50, "resnet50")])
+def test_many_spikes_give_torchvisions_own_output(tmp_path, ours, theirs):
+    torch.manual_seed(0)
+    model, images = getattr(torchvision.models, theirs)(), torch.randn(48, 3, 32, 32)
+    for _ in range(2):
+        model(images)
+    safetensors.torch.save_file(model.eval().state_dict(), file := tmp_path / "weights.safetensors")
+    changes = {"backbone": f"pretrained-{theirs}", "weights": str(file), "stages": 2, "max_spikes": 255}
+    graph = ours(Builder((3, 32, 32), resolve_settings(None, changes), images))
+    fresh = torch.randn(16, 3, 32, 32)
+    with torch.no_grad():
+        expected = torch.nn.Sequential(*list(model.children())[:6])(fresh).transpose(0, 1).flatten(1)
+        got = Extractor(graph, 1)(fresh).view(16, len(expected), -1).transpose(0, 1).flatten(1)
+    assert (
+        torch.nn.functional.cosine_similarity(got, expected).median() > 0.99
+    )  # each channel has its own step
+
+
+def test_weights_that_cannot_be_used_say_what_to_do(tmp_path, monkeypatch):
+    def train(**changes):
+        nmcil.train("photos", data=stripes(), out=tmp_path / "run", **SMALL | changes)
+
+    torch.save({}, tmp_path / "model.pth")
+    with pytest.raises(nmcil.InputError, match="not a whole safetensors file"):
+        train(weights=str(tmp_path / "model.pth"))
+    safetensors.torch.save_file({"a": torch.zeros(1)}, tmp_path / "other.safetensors")
+    with pytest.raises(nmcil.InputError, match=r"lacks conv1\.weight"):
+        train(weights=str(tmp_path / "other.safetensors"))
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: open(tmp_path / "no network"))  # noqa: PTH123, SIM115
+    with pytest.raises(nmcil.InputError, match="as in weights="):
+        train()
+
+
+def test_photos_are_learnt_and_noise_is_not_known(run, objects, tmp_path, monkeypatch):
+    monkeypatch.setattr("nmcil.backbones.pretrained.resnet.Weights", None)  # the run needs no weights again
+    result = nmcil.learn(shutil.copytree(run.path, tmp_path / "run"), objects("cup", count=5), quiet=True)
+    assert result["last_accuracy"] >= 70
+    assert result["after"]["energy_j"] < 1.01 * result["before"]["energy_j"]
+    random = np.random.default_rng(0)
+    nothing = [random.integers(256, size=(32, 32, 3), dtype=np.uint8), np.full((32, 32, 3), 90, np.uint8)]
+    assert [each["known"] for each in nmcil.predict(run, nothing)["predictions"]] == [False, False]
+    assert np.mean([each["known"] for each in nmcil.predict(run, run.test_samples().x)["predictions"]]) > 0.8
+
+
+@pytest.mark.parametrize(("format", "consumers"), [("nir", 4), ("onnx", 1)])
+def test_it_is_the_same_in_every_consumer(run, tmp_path, format, consumers):
+    (file,) = nmcil.export(run, bits=8, out=tmp_path / f"model.{format}")["files"]
+    result = nmcil.verify(file["path"], run, samples=8)
+    assert result["exact"]
+    assert [each["identical"] for each in result["consumers"].values()] == [True] * consumers
+
+
+def test_fit_takes_levels_and_stages_away(run, objects, tmp_path):
+    before = nmcil.profile(run, targets=["rolls"], samples=16)["targets"]["rolls"]["energy_j"]
+    result = nmcil.fit(run, target="cmos45", max_drop=100, out=tmp_path / "lean", quiet=True)
+    assert {"fewer levels", "fewer stages"} <= {point["change"] for point in result["curve"]}
+    assert (
+        nmcil.profile(tmp_path / "lean", targets=["rolls"], samples=16)["targets"]["rolls"]["energy_j"]
+        < before / 4
+    )
+    assert nmcil.learn(tmp_path / "lean", objects("cup"), quiet=True)["last_accuracy"] > 35
+
+
+def test_alade_shares_one_frozen_trunk(weights, objects, tmp_path):
+    settings = {"method": "alade", "tasks": 2, "epochs": 15, "batch_size": 16, "width": 4, "memory": 80}
+    run = nmcil.train(
+        "photos", data=objects("apple", "chair", "cup", "keyboard"), out=tmp_path, **SMALL | settings
+    )
+    network = run.network()
+    assert run.metrics["last_accuracy"] >= 65
+    assert len({task["trunk"]["file"] for task in run._manifest["tasks"]}) == 1
+    assert sum(weight.numel() for weight in network.parameters()) < 0.1 * network.weight_count()
+    assert sum(name.endswith("conv1") for name in network.graph().nodes) == 3
+    assert nmcil.verify(nmcil.export(run, "onnx", bits=8)["files"][0]["path"], samples=16)["passed"]
