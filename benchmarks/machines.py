@@ -26,7 +26,7 @@ import json, sys, tempfile, time
 import nmcil
 def train(**changes):
     with tempfile.TemporaryDirectory() as out:
-        return nmcil.train(out=out, quiet=True, **json.loads(sys.argv[1]) | changes)._records(None)[-1]
+        return nmcil.train(out=out, quiet=True, **json.loads(sys.argv[1]) | changes).records(None)[-1]
 train(epochs=1, samples_per_class=40, stage2_epochs=1)
 print(flush=True)
 for _ in sys.stdin:

@@ -74,7 +74,7 @@ def test_the_sums_of_format_2_go_on_as_if_all_had_been_learnt_now(tmp_path):
     """That format had the exemplars in the sums, and here has other samples in them too."""
     stored = nmcil.Run(shutil.copytree(Path(__file__).parent / "fixtures/format-2/ridge", tmp_path / "run"))
     run = nmcil.learn(stored, stripes([4]), ridge_penalty=0.1, quiet=True)
-    data, network, held_out = stripes(range(5)), run.network(), run._examples().x[:20]
+    data, network, held_out = stripes(range(5)), run.network(), run.kept_samples().x[:20]
     trained = np.array(
         [sample.tobytes() not in {each.tobytes() for each in held_out} for sample in data["x_train"]]
     )

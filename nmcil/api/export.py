@@ -168,7 +168,7 @@ def _export(
     if issubclass(backend, Bundle) and not backend.obstacles(trained.graph, metadata):
         trial = try_on_chip(trained, backend)
         metadata, accuracy, extras = trial.metadata, trial.accuracy, extras | trial.tuning
-    if kept := trained.run._examples(metadata.task) if backend.learns else None:
+    if kept := trained.run.kept_samples(metadata.task) if backend.learns else None:
         extras["examples"] = kept.x, kept.y
     with _writing(backend, trained.graph, metadata, path, overwrite, **extras) as size:
         result: Any = {"path": str(path), "task": metadata.task, "classes": trained.outputs, "bytes": size}

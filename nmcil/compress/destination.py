@@ -10,7 +10,7 @@ from export.atomic import remove
 from hw_sim.errors import InputError
 from nmcil.compress.journal import Journal
 from nmcil.store.files import MANIFEST, METRICS, SEARCH, TENSORS
-from nmcil.store.writer import _OUR_FILE, LOCK, Writer, is_vacant, writing
+from nmcil.store.writer import LOCK, OUR_FILE, Writer, is_vacant, writing
 
 TARGET_FOLDER = "target"  # in a run: the copy of a chip file of the user's own
 _UNWRITTEN = {LOCK, TENSORS, f".{MANIFEST}.partial"}
@@ -65,4 +65,4 @@ def _check(out: Path, journal: Journal) -> None:
 
 
 def _only_ours(out: Path) -> bool:
-    return all(_OUR_FILE.fullmatch(file.name) for file in (out / TENSORS).glob("*"))
+    return all(OUR_FILE.fullmatch(file.name) for file in (out / TENSORS).glob("*"))

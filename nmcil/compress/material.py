@@ -26,20 +26,20 @@ def training_samples(run: Run, earlier: bool) -> dict[int, Samples]:
         return None
 
     def task(number: int, data: Data, settings: Settings) -> Task:
-        if number <= run._manifest["planned_tasks"]:
+        if number <= run.manifest["planned_tasks"]:
             return next(stream(data, settings, skip=number - 1))
         labels = list(range(len(data.class_names)))
         return make_task(data, settings, labels, number, len(run.class_names(number - 1)))
 
     found: dict[int, Samples] = {}
-    for number, record in list(enumerate(run._manifest["tasks"], 1))[0 if earlier else -1 :]:
+    for number, record in list(enumerate(run.manifest["tasks"], 1))[0 if earlier else -1 :]:
         found = {each: without_outputs(part, record.get("dropped", [])) for each, part in found.items()}
         source = record["source"]
-        settings = validate(run._manifest["settings"] | source.get("settings", {}))
+        settings = validate(run.manifest["settings"] | source.get("settings", {}))
         if data := load(source["data"], source["fingerprint"], settings):
-            again, trained = task(number, data, settings), run._trained(number)[-1]
+            again, trained = task(number, data, settings), run.trained_on(number)[-1]
             if trained is not None:
                 found[number] = again.train[np.isin(fingerprinted(again.train).x, trained.x)]
-            elif np.array_equal(again.validation.x, run._samples("validation", number)[-1].x):
+            elif np.array_equal(again.validation.x, run.held_out("validation", number)[-1].x):
                 found[number] = again.train  # the same validation samples show that the split is the run's
     return {number: part for number, part in found.items() if len(part)}

@@ -42,8 +42,8 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
 
     Also gives the tasks whose data was there to relearn on.
     """
-    run._require_finished()
-    settings = validate(run._manifest["settings"] | request.settings)
+    run.require_finished()
+    settings = validate(run.manifest["settings"] | request.settings)
     question = {
         "run": manifest_digest(run.path),
         "target": request.target,
@@ -61,7 +61,7 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
         assert trainer.learnt is not None
         pace, solves = Pace(session, request.minutes), closed_form.suits(trainer.learnt)
         data = {} if solves else training_samples(run, request.earlier_data)
-        last = run._manifest["tasks"][-1]
+        last = run.manifest["tasks"][-1]
         known = len(run.class_names()) - len(last["results"]["new_classes"])
         with session.progress, own_threads():
             try:
@@ -84,11 +84,13 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
                     results = last["results"]
                 else:
                     results |= trainer.measure(learnt, known, session) | {"relearnt_on_tasks": list(data)}
-                for name in tensor_files(run._manifest):
+                for name in tensor_files(run.manifest):
                     copy_tensors(run.path, name, out)
                 request.furnish(out)
-                earlier = {"settings": settings.model_dump(mode="json"), "tasks": run._manifest["tasks"][:-1]}
-                writer.manifest = run._manifest | earlier
+                writer.manifest = run.manifest | {
+                    "settings": settings.model_dump(mode="json"),
+                    "tasks": run.records()[:-1],
+                }
                 writer.save_task(learnt.network, learnt.state, last | {"results": results})
                 journal.written = manifest_digest(out)
         if outcome.finished:

@@ -86,7 +86,7 @@ def ask_backends(
 
 def tuning(backend: type[Bundle], trained: Trained) -> dict[str, Any]:
     """What a chip's back end chooses on the samples that the run keeps, none of which are for testing."""
-    kept = trained.run._examples(trained.metadata.task)
+    kept = trained.run.kept_samples(trained.metadata.task)
     if not len(kept):
         return {}
     kept = kept[mixed_order(len(kept))]

@@ -14,7 +14,7 @@ from export.model.trace import Batch
 from export.text import counted, some_of
 from hw_sim.errors import InputError
 from nmcil.config.resolve import validate
-from nmcil.data import InputFormat, Samples, class_key, load_test_data, sample_fingerprints
+from nmcil.data import InputFormat, Samples, class_key, load_test_data
 from nmcil.data.layout import check_values
 from nmcil.data.load import reading
 from nmcil.data.related import groups_of, relations
@@ -132,7 +132,7 @@ def choose_samples(
     elif data is not None:
         chosen = _labelled_for_stranger(data, model, bin_width)
     elif run and metadata:
-        held = run._typical_samples(metadata.task)
+        held = run.typical_samples(metadata.task)
         labels = held.y if run.test_samples(metadata.task) else None
         chosen = sample_set(
             f"test samples of {run.path}", held.x, labels, metadata.input, metadata.time_steps
@@ -202,11 +202,10 @@ def _relatives(
     test: Samples, metadata: Metadata, run: Run | None, is_published: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Which samples the run was trained on, or has a near copy of among its exemplars; and the samples' groups."""
-    trained = run._trained_fingerprints(metadata.task) if run else np.zeros(0, np.int64)
-    seen = np.isin(sample_fingerprints(test.x).view(np.int64), trained)
+    seen = run.was_trained_on(test.x, metadata.task) if run else np.zeros(len(test), bool)
     if is_published:
         return seen, None
-    both = join([test, *(run._exemplars(metadata.task) if run else [])])
+    both = join([test, *(run.exemplars(metadata.task) if run else [])])
     links = relations(both.x, both.y, metadata.input, both.names)
     is_trained = np.r_[seen, np.ones(len(both) - len(test), bool)]
     return seen | (links @ is_trained)[: len(test)], groups_of(links)[: len(test)]
@@ -296,7 +295,7 @@ def _some(names: list[str]) -> str:
 
 def own_threshold(model: Model, run: Run) -> float | None:
     """The threshold for `known`, from this model's own logits on the run's validation samples."""
-    held_out = join(run._samples("validation", metadata_of(model).task)).x
+    held_out = join(run.held_out("validation", metadata_of(model).task)).x
     return known_threshold(raw_logits(model, held_out).max(1).tolist()) if len(held_out) else None
 
 

@@ -39,7 +39,9 @@ class Trained:
             form = run.input
         else:
             self._reference = self.graph = round_weights(self.graph, bits)
-            form = form or round_input(run.input, (run._examples(1) or run._examples()).x[:SAMPLES_FOR_STEP])
+            form = form or round_input(
+                run.input, (run.kept_samples(1) or run.kept_samples()).x[:SAMPLES_FOR_STEP]
+            )
             exact = is_exact(self.graph, steps, _largest_input(run, task, form), form.step or 1)
         self.input_shape, self.outputs, self.neurons = (
             form.shape,
@@ -55,7 +57,7 @@ class Trained:
             bits=bits,
             exact=exact,
             network_id=network_id(run, task),
-            known_threshold=run._records(task)[-1]["results"].get("known_threshold"),
+            known_threshold=run.records(task)[-1]["results"].get("known_threshold"),
         )
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:
@@ -78,7 +80,7 @@ def trace_in_torch(module: Extractor, batch: Batch, record: bool = False) -> Tra
 
 
 def _largest_input(run: Run, task: int | None, form: InputFormat) -> float:
-    raw = run._typical_samples(task).x
+    raw = run.typical_samples(task).x
     samples = tuple(range(raw.ndim - len(form.shape)))
     return float(np.abs(form.preprocess(np.stack([raw.min(samples), raw.max(samples)]))).max())
 
@@ -99,7 +101,7 @@ def chosen_tasks(run: Run, task: int | str | None) -> list[int]:
 
 def network_id(run: Run, task: int | None) -> str:
     """A hash of the task's weights. A run's files are named by their content."""
-    record = run._records(task)[-1]
+    record = run.records(task)[-1]
     return digest(record["classifier"], *(extractor["file"] for extractor in record["extractors"]))
 
 

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,22 +9,23 @@ import torch
 from nmcil.config.resolve import IN_MEMORY
 from nmcil.data import Samples
 from nmcil.store.files import Tensors, read_tensors, write_tensors
+from nmcil.store.manifest import Manifest
 from nmcil.store.run import Run
 from nmcil.store.samples import NO_CLASS, samples_in, to_tensors, trained_in
 from nmcil.store.state import difference, restored
 
 
-def erased(run: Run, kept: set[tuple[int, int]], keep_fingerprints: bool) -> dict[str, Any]:
+def erased(run: Run, kept: set[tuple[int, int]], keep_fingerprints: bool) -> Manifest:
     """Writes the run's files anew with only the classes of these origins, and gives a manifest that names them.
 
     The tasks keep their networks and results. Of their states, only the exemplars stay, since no task before a
     `forget` can be learnt on. Fingerprints show later which samples the weights have seen, but hold nothing of them.
     """
-    manifest = deepcopy(run._manifest)
+    manifest = deepcopy(run.manifest)
     state: Tensors = {}
     memory: Tensors = {}
     for number, record in enumerate(manifest["tasks"], 1):
-        gone = [output for output, origin in enumerate(run._origins(number)) if origin not in kept]
+        gone = [output for output, origin in enumerate(run.origins(number)) if origin not in kept]
         tensors = read_tensors(run.path, record["test"])
         test, trained = _without(samples_in(tensors), gone), trained_in(tensors)
         if trained and keep_fingerprints:

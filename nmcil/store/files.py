@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import safetensors.torch
 from torch import Tensor
 
 from export.atomic import write_atomically
 from hw_sim.errors import InputError
+from nmcil.store.manifest import Manifest
 from nmcil.store.migration import manifest_from_format_1, manifest_from_format_2, tensors_from_format_1
 
 FORMAT_VERSION = 3
@@ -75,12 +76,12 @@ def _checked_content(folder: Path, name: str) -> bytes:
     return content
 
 
-def manifest_bytes(manifest: dict[str, Any]) -> bytes:
+def manifest_bytes(manifest: Manifest) -> bytes:
     content = {"format_version": FORMAT_VERSION, **manifest}
     return json_bytes(content | {"checksum": _checksum(content)})
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
@@ -106,7 +107,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise _damaged(path)
     for migrate in [manifest_from_format_1, manifest_from_format_2][content.pop("format_version") - 1 :]:
         content = migrate(content)
-    return content
+    return cast(Manifest, content)
 
 
 def _digest(content: bytes) -> str:
@@ -124,6 +125,6 @@ def _damaged(path: Path) -> InputError:
     return InputError(f"{path} is cut short or was altered. {fix}.")
 
 
-def curves(manifest: dict[str, Any]) -> list[dict[str, Any]]:
+def curves(manifest: Manifest) -> list[dict[str, Any]]:
     tasks = enumerate(manifest["tasks"], 1)
     return [{"task": number} | row for number, record in tasks for row in record.get("curves", [])]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -12,12 +12,13 @@ from export.model import Graph
 from export.model.storing import put_together
 from hw_sim.errors import InputError
 from nmcil.config.resolve import validate
-from nmcil.data import InputFormat, Samples
+from nmcil.data import InputFormat, Samples, sample_fingerprints
 from nmcil.data.samples import join
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import Trunk, make_extractor
 from nmcil.metrics import Metrics, summarise
 from nmcil.store.files import MANIFEST, Tensors, curves, read_manifest, read_tensors
+from nmcil.store.manifest import StoredGraph, TaskRecord
 from nmcil.store.samples import NO_CLASS, samples_in, trained_in
 from nmcil.store.state import read_state
 
@@ -32,9 +33,9 @@ class Run:
 
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = _newest() if path is None else Path(path)
-        self._manifest = read_manifest(self.path)
-        self.settings = validate(self._manifest["settings"])
-        self.input = InputFormat.model_validate(self._manifest["input"])
+        self.manifest = read_manifest(self.path)
+        self.settings = validate(self.manifest["settings"])
+        self.input = InputFormat.model_validate(self.manifest["input"])
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -42,25 +43,25 @@ class Run:
     @property
     def tasks(self) -> int:
         """The number of tasks learnt so far."""
-        return len(self._manifest["tasks"])
+        return len(self.manifest["tasks"])
 
     @property
     def metrics(self) -> Metrics:
         """What metrics.json holds."""
-        return summarise([record["results"] for record in self._records(None)])
+        return summarise([record["results"] for record in self.records()])
 
     def curves(self) -> list[dict[str, Any]]:
         """What curves.csv holds: a row for each epoch of training."""
-        return curves(self._manifest)
+        return curves(self.manifest)
 
     def class_names(self, task: int | None = None) -> list[str]:
         """The classes known after the task, in output order."""
-        records = self._manifest["tasks"]
-        return [records[index]["results"]["new_classes"][place] for index, place in self._origins(task)]
+        records = self.manifest["tasks"]
+        return [records[index]["results"]["new_classes"][place] for index, place in self.origins(task)]
 
     def network(self, task: int | None = None) -> Network:
         """The network after the task, on the CPU and in eval mode. It takes `input.preprocess(samples)`."""
-        record = self._records(task)[-1]
+        record = self.records(task)[-1]
         trunk = Trunk(self._graph(record["trunk"]), self.settings.cache_mb) if "trunk" in record else None
         extractors = [
             make_extractor(self._graph(each), record["time_steps"], trunk) for each in record["extractors"]
@@ -69,76 +70,81 @@ class Run:
 
     def test_samples(self, task: int | None = None) -> Samples:
         """The raw test samples of every task up to this one."""
-        return join(self._samples("test", task))
+        return join(self.held_out("test", task))
 
-    def _graph(self, entry: dict[str, Any]) -> Graph:
+    def _graph(self, entry: StoredGraph) -> Graph:
         tensors = read_tensors(self.path, entry["file"])
         return put_together(entry["graph"], {name: tensor.numpy() for name, tensor in tensors.items()})
 
-    def _require_finished(self) -> None:
-        if self.tasks < self._manifest["planned_tasks"]:
+    def require_finished(self) -> None:
+        if self.tasks < self.manifest["planned_tasks"]:
             raise InputError(
                 f"{self.path} is not finished. Repeat its `nmcil train` command with --resume first."
             )
 
-    def _origins(self, task: int | None = None) -> list[tuple[int, int]]:
+    def origins(self, task: int | None = None) -> list[tuple[int, int]]:
         """For each output, the index of the task that added its class, and its place among that task's."""
         origins: list[tuple[int, int]] = []
-        for index, record in enumerate(self._records(task)):
+        for index, record in enumerate(self.records(task)):
             origins = [each for output, each in enumerate(origins) if output not in record.get("dropped", [])]
             origins += [(index, place) for place in range(len(record["results"]["new_classes"]))]
         return origins
 
-    def _samples(self, split: str, task: int | None = None) -> list[Samples]:
+    def held_out(self, split: Literal["test", "validation"], task: int | None = None) -> list[Samples]:
         """One part for each task, without the classes that were forgotten since."""
         parts: list[Samples] = []
-        for record in self._records(task):
+        for record in self.records(task):
             parts = [without_outputs(part, record.get("dropped", [])) for part in parts]
             parts.append(samples_in(read_tensors(self.path, record[split])))
         return parts
 
-    def _trained(self, task: int | None = None) -> list[Samples | None]:
+    def trained_on(self, task: int | None = None) -> list[Samples | None]:
         """For each task, the fingerprints of the samples that it trained on. Format 1 did not record them."""
         parts: list[Samples | None] = []
-        for record in self._records(task):
+        for record in self.records(task):
             dropped = record.get("dropped", [])
             parts = [part and replace(part, y=renumbered(part.y, dropped)) for part in parts]
             parts.append(trained_in(read_tensors(self.path, record["test"])))
         return parts
 
-    def _trained_fingerprints(self, task: int | None = None) -> np.ndarray:
-        return np.concatenate([np.zeros(0, np.int64), *(part.x for part in self._trained(task) if part)])
+    def was_trained_on(self, raw: np.ndarray, task: int | None = None) -> np.ndarray:
+        """For each raw sample, whether any task up to this one trained on it."""
+        return np.isin(sample_fingerprints(raw).view(np.int64), self._trained_fingerprints(task))
 
-    def _test_features(self) -> list[list[Tensor]]:
-        files = self._records(None)[-1].get("features", [])
+    def _trained_fingerprints(self, task: int | None = None) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.int64), *(part.x for part in self.trained_on(task) if part)])
+
+    def test_features(self) -> list[list[Tensor]]:
+        files = self.records()[-1].get("features", [])
         return [[read_tensors(self.path, name)["features"].float() for name in parts] for parts in files]
 
-    def _examples(self, task: int | None = None) -> Samples:
+    def kept_samples(self, task: int | None = None) -> Samples:
         """The raw samples that it keeps and that are not for testing: validation samples, then exemplars."""
-        return join([*self._samples("validation", task), *self._exemplars(task)])
+        return join([*self.held_out("validation", task), *self.exemplars(task)])
 
-    def _typical_samples(self, task: int | None = None) -> Samples:
+    def typical_samples(self, task: int | None = None) -> Samples:
         """The task's test samples or, where `forget` has erased them all, the last task's. For costs and ranges."""
         return self.test_samples(task) or self.test_samples()
 
-    def _exemplars(self, task: int | None = None) -> list[Samples]:
+    def exemplars(self, task: int | None = None) -> list[Samples]:
         """One part, or none if the method keeps no memory."""
-        if "memory.y" not in (state := self._state(task)):
+        if "memory.y" not in (state := self.state(task)):
             return []
         memory = Samples(state["memory.x"].numpy(), state["memory.y"].numpy())
         return [memory[memory.y >= 0]]
 
-    def _state(self, task: int | None = None) -> Tensors:
-        return read_state(self.path, [record["state"] for record in self._records(task)])
+    def state(self, task: int | None = None) -> Tensors:
+        return read_state(self.path, [record["state"] for record in self.records(task)])
 
-    def _records(self, task: int | None) -> list[dict[str, Any]]:
+    def records(self, task: int | None = None) -> list[TaskRecord]:
+        """What the manifest says of each task up to this one."""
         if not self.tasks:
             raise InputError(
                 f"{self.path} has no finished task. Repeat its `nmcil train` command with --resume."
             )
         if task is not None and not 1 <= task <= self.tasks:
             raise InputError(f"{self.path} has no task {task}. Choose from 1 to {self.tasks}.")
-        return self._manifest["tasks"][:task]
+        return self.manifest["tasks"][:task]
 
 
 def without_outputs(samples: Samples, dropped: Sequence[int]) -> Samples:

@@ -22,11 +22,12 @@ from nmcil.execution.network import Network
 from nmcil.metrics import summarise
 from nmcil.store import files
 from nmcil.store.files import CURVES, MANIFEST, METRICS, TENSORS, Tensors, write_tensors
+from nmcil.store.manifest import Manifest, StoredGraph, TaskRecord
 from nmcil.store.samples import to_tensors
 from nmcil.store.state import difference, read_state
 
 LOCK = ".lock"
-_OUR_FILE = re.compile(r"\.?[a-z]+-[0-9a-f]{24}\.safetensors(\.partial)?")
+OUR_FILE = re.compile(r"\.?[a-z]+-[0-9a-f]{24}\.safetensors(\.partial)?")
 
 
 class Writer:
@@ -38,9 +39,9 @@ class Writer:
 
     def __init__(self, path: Path, reads: bool = True) -> None:
         self.path = path
-        self.manifest = files.read_manifest(path) if reads and (path / MANIFEST).exists() else {}
+        self.manifest: Manifest = files.read_manifest(path) if reads and (path / MANIFEST).exists() else {}
 
-    def commit(self, manifest: dict[str, Any]) -> None:
+    def commit(self, manifest: Manifest) -> None:
         results = [task["results"] for task in manifest["tasks"]]
         # The manifest moves in last. A kill between the two leaves a task to be done again, with the same result.
         with drafting(self.path / MANIFEST) as draft:
@@ -66,14 +67,16 @@ class Writer:
         self,
         network: Network,
         state: Tensors,
-        record: dict[str, Any],
+        record: TaskRecord,
         features: Sequence[Sequence[Tensor]] = (),
     ) -> None:
         """Appends a task. `record` holds its results and the names of its sample files.
 
         `features` are those of the test samples, by extractor and task, for the next task to reuse.
         """
-        record = {key: value for key, value in record.items() if key not in ("trunk", "features")}
+        record = record.copy()
+        record.pop("trunk", None)
+        record.pop("features", None)
         if network.trunk:
             record["trunk"] = self._save_graph(network.trunk.graph)
         if features:
@@ -96,7 +99,7 @@ class Writer:
             self.path, "features", {"features": torch.from_numpy(compact(features.cpu().numpy()))}
         )
 
-    def _save_graph(self, graph: Graph) -> dict[str, Any]:
+    def _save_graph(self, graph: Graph) -> StoredGraph:
         entries, arrays = take_apart(graph)
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return {"graph": entries, "file": write_tensors(self.path, "extractor", tensors)}
@@ -105,7 +108,7 @@ class Writer:
         """Removes the tensor files that a failure or a replaced network has left unnamed."""
         named = tensor_files(self.manifest) | {file.name for file in checkpoints(self.path)}
         for file in (self.path / TENSORS).glob("*"):
-            if _OUR_FILE.fullmatch(file.name) and file.name not in named:
+            if OUR_FILE.fullmatch(file.name) and file.name not in named:
                 remove(file)
         if not self.manifest:
             with contextlib.suppress(OSError):
@@ -126,10 +129,10 @@ def checkpoints(folder: Path) -> list[Path]:
     return sorted((folder / TENSORS).glob("checkpoint-*.safetensors"))
 
 
-def tensor_files(manifest: dict[str, Any]) -> set[str]:
+def tensor_files(manifest: Manifest) -> set[str]:
     names = set()
     for task in manifest.get("tasks", []):
-        names |= {task[part] for part in ("classifier", "state", "test", "validation")}
+        names |= {task["classifier"], task["state"], task["test"], task["validation"]}
         names |= {extractor["file"] for extractor in [*task["extractors"], task.get("trunk")] if extractor}
         names |= {name for parts in task.get("features", []) for name in parts}
     return names

@@ -22,6 +22,7 @@ from nmcil.methods.learner import LearnerState
 from nmcil.methods.ridge import PREFIX, RidgeModel, has_sums
 from nmcil.store.erasing import erased
 from nmcil.store.files import SEARCH, remove_reports
+from nmcil.store.manifest import Manifest, Rename, TaskRecord
 from nmcil.store.replacing import REPLACEMENT
 from nmcil.store.run import Run
 from nmcil.store.writer import Writer, writing
@@ -40,17 +41,17 @@ def forget_classes(run: str | Path | Run, *classes: str) -> Run:
         session, before, nothing = (
             trainer.session(run.tasks + 1),
             trainer.learnt,
-            run._samples("test", 1)[0][:0],
+            run.held_out("test", 1)[0][:0],
         )
         assert before is not None
         with processes.own_random_numbers():
             session.seed("forget")
             learnt = _without(before, remaining, session, run.metrics["tasks"][-1].get("known_threshold"))
         task = Task(run.tasks + 1, int(remaining.sum()), [], nothing, nothing, nothing)
-        record = {"dropped": dropped, "source": {"data": IN_MEMORY, "fingerprint": ""}}
+        record: TaskRecord = {"dropped": dropped, "source": {"data": IN_MEMORY, "fingerprint": ""}}
         traces = _traces(run, dropped, before)
         notes = {"forgotten": [names[i] for i in dropped], "traces": traces}
-        kept = {origin for output, origin in enumerate(run._origins()) if output not in dropped}
+        kept = {origin for output, origin in enumerate(run.origins()) if output not in dropped}
         writer.manifest = erased(run, kept, keep_fingerprints="trained" in traces)
         trainer.finish(task, replace(learnt, notes=learnt.notes | notes), session, record)
         _remove_copies(run)
@@ -66,7 +67,7 @@ def rename_class(run: str | Path | Run, old: str, new: str) -> Run:
             raise InputError("A class needs a name. Give one that is not blank.")
         if any(class_key(name) == class_key(new) for name in names[:output] + names[output + 1 :]):
             raise InputError(f"{run.path} already has a class '{new}'. Choose another name.")
-        renamed = {"after": run.tasks, "output": output, "from": names[output], "to": new}
+        renamed: Rename = {"after": run.tasks, "output": output, "from": names[output], "to": new}
         manifest = _with_name(run, output, new)
         writer.commit(manifest | {"renames": [*manifest.get("renames", []), renamed]})
     return Run(run.path)
@@ -78,7 +79,7 @@ def undo_last(run: str | Path | Run) -> Run:
         if renamed := last_rename(run):
             manifest = _with_name(run, renamed["output"], renamed["from"])
             writer.commit(manifest | {"renames": manifest["renames"][:-1]})
-        elif run.tasks <= run._manifest["planned_tasks"]:
+        elif run.tasks <= run.manifest["planned_tasks"]:
             raise InputError(
                 f"Task {run.tasks} of {run.path} is part of its first training, which cannot be undone. "
                 "`forget` takes its classes out, and `export` takes any earlier task."
@@ -89,27 +90,27 @@ def undo_last(run: str | Path | Run) -> Run:
                 "`learn` adds a class again."
             )
         else:
-            writer.commit(run._manifest | {"tasks": run._manifest["tasks"][:-1]})
+            writer.commit(run.manifest | {"tasks": run.manifest["tasks"][:-1]})
     return Run(run.path)
 
 
-def last_rename(run: Run) -> dict | None:
+def last_rename(run: Run) -> Rename | None:
     """The last change to the run, if that was a new name."""
-    return next((each for each in run._manifest.get("renames", [])[-1:] if each["after"] == run.tasks), None)
+    return next((each for each in run.manifest.get("renames", [])[-1:] if each["after"] == run.tasks), None)
 
 
 @contextlib.contextmanager
 def _editing(run: str | Path | Run) -> Iterator[tuple[Run, Writer]]:
     path = run.path if isinstance(run, Run) else Run(run).path
     with writing(path) as writer:
-        (run := Run(path))._require_finished()
+        (run := Run(path)).require_finished()
         yield run, writer
         writer.drop_checkpoints()  # of a `learn` that started from the run as it was
 
 
 def _traces(run: Run, dropped: list[int], learnt: LearnerState) -> list[str]:
     """How the samples of these outputs have shaped what stays: "trained", "calibrated" and "summed"."""
-    first, records = min(run._origins()[output][0] for output in dropped), run._manifest["tasks"]
+    first, records = min(run.origins()[output][0] for output in dropped), run.manifest["tasks"]
     came_trained = run.settings.pretrained or is_nir_file(run.settings.backbone)
 
     def is_frozen(index: int) -> bool:
@@ -143,9 +144,9 @@ def _output_of(name: str, names: list[str]) -> int:
     return names.index(name) if name in names else keys.index(class_key(name))
 
 
-def _with_name(run: Run, output: int, name: str) -> dict:
-    manifest = deepcopy(run._manifest)
-    task, position = run._origins()[output]
+def _with_name(run: Run, output: int, name: str) -> Manifest:
+    manifest = deepcopy(run.manifest)
+    task, position = run.origins()[output]
     manifest["tasks"][task]["results"]["new_classes"][position] = name
     return manifest
 

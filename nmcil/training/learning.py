@@ -54,7 +54,7 @@ def learn_task(
     ):
         run = Run(path)
         resolved = settings_for_task(run, settings)
-        run._require_finished()
+        run.require_finished()
         loaded, known = load(data, resolved, run.input, processes), run.class_names()
         outputs = {class_key(name): output for output, name in enumerate(known)}
         outputs |= {name: output for output, name in enumerate(known)}
@@ -78,7 +78,7 @@ def learn_task(
         if processes.leads and not quiet:
             show_data(replace(loaded, notes=(*loaded.notes, *notes)), resolved, is_first=False)
         # An update's labels cannot be told from its data alone, so `fit` should not look for that again.
-        source: dict[str, Any] = source_of(None if updated else data, loaded)
+        source = source_of(None if updated else data, loaded)
         if changes := {
             k: v
             for k, v in resolved.model_dump(mode="json").items()
@@ -109,7 +109,7 @@ def _suits_a_probe(task: Task, run: Run) -> bool:
         or run.settings.method not in METHODS
     ):
         return False
-    kept = {label for part in run._exemplars() for label in part.y.tolist()}
+    kept = {label for part in run.exemplars() for label in part.y.tolist()}
     has_room = class_quota(run.settings, task.classes) > 0
     return np.bincount(task.train.y).max() < FEW_SAMPLES and len(kept) == task.known and has_room
 
@@ -124,7 +124,7 @@ def settings_for_task(run: Run, changes: dict[str, Any]) -> Settings:
                 name: Settings.model_fields[name].default for _, each in METHODS.values() for name in each
             }
             changes = own_switches | METHODS[method][1] | changes
-    resolved = validate(run._manifest["settings"] | changes)
+    resolved = validate(run.manifest["settings"] | changes)
     if fixed := sorted(
         name for name in _FIXED & changes.keys() if getattr(resolved, name) != getattr(run.settings, name)
     ):

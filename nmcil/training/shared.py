@@ -12,6 +12,7 @@ from nmcil.config.settings import Settings
 from nmcil.data import Data, InputFormat, load_data, locate
 from nmcil.loop.processes import Processes
 from nmcil.loop.tasks import fingerprint
+from nmcil.store.manifest import DataSource
 from nmcil.store.writer import Writer, writing
 
 
@@ -27,7 +28,7 @@ def check_classes(settings: Settings, data: Data, classes: int) -> None:
     check_chip(settings, data.input, classes)
 
 
-def source_of(data: Any, loaded: Data) -> dict[str, str]:
+def source_of(data: Any, loaded: Data) -> DataSource:
     """Where a task's data is, for `fit` to look for it later, and how to know it again."""
     return {
         "data": locate(data) if isinstance(data, str | Path) else IN_MEMORY,

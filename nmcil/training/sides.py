@@ -25,8 +25,8 @@ def keep_sides(task: Task, run: Run, has_own_test: bool, keeps_all: bool) -> tup
     given, sides = _pooled([[task.train], [task.validation], [task.test]])
     if not are_distinctive(given.x):
         return task, []
-    held = [run._exemplars(), run._samples("validation"), run._samples("test")]
-    old_sides, old_labels = _look_up(given, held, trained := run._trained())
+    held = [run.exemplars(), run.held_out("validation"), run.held_out("test")]
+    old_sides, old_labels = _look_up(given, held, trained := run.trained_on())
     old_labels = np.where(
         old_labels == UNRECORDED, np.where(given.y < task.known, given.y, NO_CLASS), old_labels
     )

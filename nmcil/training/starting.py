@@ -18,6 +18,7 @@ from nmcil.errors import Interrupted
 from nmcil.loop.processes import Processes, join_processes
 from nmcil.loop.tasks import plan_tasks, stream
 from nmcil.store.files import MANIFEST
+from nmcil.store.manifest import DataSource, Manifest
 from nmcil.store.replacing import replacing
 from nmcil.store.run import RUNS, Run
 from nmcil.store.writer import Writer, checkpoints, is_vacant
@@ -84,11 +85,7 @@ def _train_into(
     if run and settings.class_folders is None:
         settings = settings.model_copy(update={"class_folders": run.settings.class_folders})
     changed = _changed_settings(run, settings) if run else set()
-    if (
-        run
-        and run.tasks >= run._manifest["planned_tasks"]
-        and run.settings.data == settings.data != IN_MEMORY
-    ):
+    if run and run.tasks >= run.manifest["planned_tasks"] and run.settings.data == settings.data != IN_MEMORY:
         return  # without looking for the data, which may be gone
     goes_on = run is not None and not changed - _BUDGET
     like = run.input if run and goes_on else None
@@ -100,7 +97,7 @@ def _train_into(
         loaded = replace(loaded, input=imagenet_format(loaded.input))
     plan, source = plan_tasks(loaded, settings), source_of(given, loaded)
     check_classes(settings, loaded, classes := len(set().union(*plan)))
-    if run and goes_on and run._manifest["fingerprint"] != source["fingerprint"]:
+    if run and goes_on and run.manifest["fingerprint"] != source["fingerprint"]:
         if run.tasks:
             raise InputError(
                 f"{path} was started on other data. Restore that data, or choose another folder."
@@ -151,15 +148,15 @@ def _start(
     settings: Settings,
     data: Data,
     tasks: int,
-    source: dict[str, str],
+    source: DataSource,
     changed: set[str],
 ) -> None:
     assert writer is not None
-    if writer.manifest != (run._manifest if run else {}):
+    if writer.manifest != (run.manifest if run else {}):
         raise InputError(f"Another process has just written to {writer.path}. Choose another --out.")
     if changed - _BUDGET:
         writer.drop_checkpoints()
-    described = {"settings": settings.model_dump(mode="json")}
+    described: Manifest = {"settings": settings.model_dump(mode="json")}
     if not (run and run.tasks):
         described |= {"input": data.input.model_dump(mode="json")}
         writer.commit(described | {"fingerprint": source["fingerprint"], "planned_tasks": tasks, "tasks": []})
@@ -174,7 +171,7 @@ def _changed_settings(run: Run, settings: Settings) -> set[str]:
     for name in changed & {"method", "backbone"}:
         if is_same_choice(getattr(run.settings, name), getattr(settings, name)):
             changed.remove(name)
-    refused = changed - _BUDGET if run.tasks < run._manifest["planned_tasks"] else changed
+    refused = changed - _BUDGET if run.tasks < run.manifest["planned_tasks"] else changed
     if run.tasks and refused:
         name = min(refused)
         raise InputError(

@@ -19,6 +19,7 @@ from nmcil.loop.tasks import Task
 from nmcil.methods.learner import LearnerState
 from nmcil.progress import progress_bars
 from nmcil.store.files import Tensors, read_tensors, with_prefix_removed
+from nmcil.store.manifest import DataSource, TaskRecord
 from nmcil.store.run import Run, without_outputs
 from nmcil.store.samples import fingerprinted
 from nmcil.store.writer import Writer, checkpoints
@@ -53,22 +54,22 @@ class Trainer:
         self.quiet, self.started = quiet or not processes.leads, time.monotonic()
         self.inputs = Inputs(run.input, self.settings, processes.device)
         self.test, self.validation = (
-            HeldOut([without_outputs(part, dropped) for part in run._samples(split)] if run.tasks else [])
-            for split in ("test", "validation")
+            HeldOut([without_outputs(part, dropped) for part in parts])
+            for parts in ((run.held_out("test"), run.held_out("validation")) if run.tasks else ([], []))
         )
         self.learnt: LearnerState | None = None
         if run.tasks:
-            state = {name: tensor.to(processes.device) for name, tensor in run._state().items()}
+            state = {name: tensor.to(processes.device) for name, tensor in run.state().items()}
             self.learnt = LearnerState(run.network().to(processes.device), state)
             if not dropped:
-                self.test.remember(self.learnt.network, run._test_features())
+                self.test.remember(self.learnt.network, run.test_features())
 
     def session(self, task: int) -> Session:
         return Session(
             self.settings, task, self.inputs, self.processes, progress_bars(self.quiet), self.quiet
         )
 
-    def learn(self, task: Task, outputs: int, source: dict[str, Any], after_task: AfterTask | None) -> None:
+    def learn(self, task: Task, outputs: int, source: DataSource, after_task: AfterTask | None) -> None:
         """Learns and stores the task, from its checkpoint if there is one. `source` identifies its data."""
         self.started, session = time.monotonic(), self.session(task.number)
         key = "/".join(
@@ -91,7 +92,7 @@ class Trainer:
             self.processes.follow([*learnt.network.state_dict().values(), *learnt.state.values()])
             self.finish(task, learnt, session, {"source": source, "curves": curve_rows(session.checkpoint)})
 
-    def finish(self, task: Task, learnt: LearnerState, session: Session, record: dict[str, Any]) -> None:
+    def finish(self, task: Task, learnt: LearnerState, session: Session, record: TaskRecord) -> None:
         """Measures, stores and shows what was learnt."""
         self.test.parts.append(task.test)
         self.validation.parts.append(task.validation)

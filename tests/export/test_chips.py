@@ -182,7 +182,7 @@ def test_in_training_a_sample_starts_from_the_membranes_of_the_one_before_it():
 
 @both_chips
 def test_a_folder_knows_all_but_a_twentieth_of_the_held_out_samples_by_its_own_logits(runs, chip, tmp_path):
-    held_out = np.concatenate([part.x for part in runs[chip]._samples("validation")])
+    held_out = np.concatenate([part.x for part in runs[chip].held_out("validation")])
     folder = exported(runs, chip, tmp_path)
     predictions = nmcil.predict(folder, held_out)["predictions"]
     least = min(each["familiarity"] for each in predictions)  # of ten, none may be left out

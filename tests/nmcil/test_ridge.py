@@ -124,8 +124,8 @@ def test_a_class_without_exemplars_is_asked_for_and_validation_samples_never_sta
     with pytest.raises(nmcil.InputError, match="kept none of 4"):
         nmcil.learn(tmp_path, stripes([4]), method=method, quiet=True)
     run = nmcil.learn(tmp_path, stripes(range(5)), method=method, update=True, quiet=True)
-    validation = {sample.tobytes() for part in run._samples("validation") for sample in part.x}
-    assert len(validation) >= 20 and not validation & {sample.tobytes() for sample in run._exemplars()[0].x}
+    validation = {sample.tobytes() for part in run.held_out("validation") for sample in part.x}
+    assert len(validation) >= 20 and not validation & {sample.tobytes() for sample in run.exemplars()[0].x}
 
 
 def test_the_threshold_for_known_comes_from_all_classes_without_exemplars_too(tmp_path):
@@ -162,17 +162,17 @@ def test_learning_a_few_samples_adds_little_to_the_run_and_can_be_undone(tmp_pat
 
     settings = MLP | {"random_features": 512, "memory": 90, "epochs": 1}
     run = train_tiny(tmp_path, stripes(range(3), 40, size=40), method="ridge", tasks=1, **settings)
-    first, state = size(), run._state()
+    first, state = size(), run.state()
     for label in range(3, 7):
         run = nmcil.learn(run, stripes([label], 5, size=40), quiet=True)
     assert size() < 1.5 * first
     for _ in range(3):
         run = nmcil.undo(run)
-    kept = {sample.tobytes() for sample in run._exemplars()[0].x}
+    kept = {sample.tobytes() for sample in run.exemplars()[0].x}
     assert len(kept) == 3 * 22 + 4 and kept <= {
         x.tobytes() for x in stripes(range(4), 40, size=40)["x_train"]
     }
-    torch.testing.assert_close(nmcil.undo(run)._state(), state)
+    torch.testing.assert_close(nmcil.undo(run).state(), state)
 
 
 @pytest.mark.parametrize("setting", [{"background_samples": 8}, {"series_channels": ["x"]}])

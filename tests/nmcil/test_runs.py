@@ -24,7 +24,7 @@ def folder(finished, tmp_path):
 
 def open_whole(folder):
     run = nmcil.Run(folder)
-    return [run.network(1), run.network(2), run.test_samples(), run._samples("validation"), run._state()]
+    return [run.network(1), run.network(2), run.test_samples(), run.held_out("validation"), run.state()]
 
 
 def test_a_run_holds_only_text_and_safetensors(finished):

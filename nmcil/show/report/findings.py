@@ -95,7 +95,7 @@ class Findings:
     def files(self) -> list[str]:
         """Each test sample's path from the folder of its task's classes, or else its number."""
         files: list[str] = []
-        for part in self.run._samples("test"):
+        for part in self.run.held_out("test"):
             if part.names is None or not part:
                 files += [f"sample {len(files) + row}" for row in range(len(part))]
             else:

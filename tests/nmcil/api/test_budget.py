@@ -327,7 +327,7 @@ def test_a_fresh_network_of_a_bdt_smt_run_has_importances_and_learns_on(tmp_path
     assert nmcil.fit(run, out=tmp_path / "fit", **options)["curve"][1]["change"] == "fresh network"
     fitted = Run(tmp_path / "fit")
     for name, parameter in fitted.network().named_parameters():
-        importance = fitted._state()[f"model.importance.{name}"]
+        importance = fitted.state()[f"model.importance.{name}"]
         assert importance.shape == parameter.shape and importance.any()
     assert nmcil.learn(fitted, stripes([4, 5]), quiet=True)["after"]["classes"] == 6
 

@@ -101,7 +101,7 @@ def test_eval_leaves_out_what_was_trained_on_and_names_the_wrong_files(run, tmp_
 
 def test_the_threshold_for_known_passes_all_but_a_twentieth_of_the_held_out_samples(tmp_path):
     run = train_tiny(tmp_path, stripes(count=100), validation_per_class=20, **QUICK)
-    held_out = np.concatenate([part.x for part in run._samples("validation")])
+    held_out = np.concatenate([part.x for part in run.held_out("validation")])
     for source in (run, nmcil.export(run, "onnx")["files"][0]["path"]):
         predictions = nmcil.predict(source, held_out)["predictions"]
         known, unknown = (

@@ -20,7 +20,7 @@ def save(path, image):
 
 
 def sides(run):
-    held_out = [np.concatenate([part.x for part in run._samples(split)]) for split in ("validation", "test")]
+    held_out = [np.concatenate([part.x for part in run.held_out(split)]) for split in ("validation", "test")]
     return [
         run._trained_fingerprints().tolist(),
         *(sample_fingerprints(x).view(np.int64).tolist() for x in held_out),
@@ -49,7 +49,7 @@ def test_a_sample_keeps_its_side_and_counts_once(tmp_path, photos, method):
     assert [validation, test] == before[1:] and not set(trained) & {*validation, *test}
     assert len(set(trained)) == len(before[0]) + 3
     if method != "er":  # whose reservoir lets samples go, which may then come again
-        assert len(trained) == len(run._exemplars()[0]) == len(set(trained))
+        assert len(trained) == len(run.exemplars()[0]) == len(set(trained))
 
 
 def test_new_shots_of_old_scenes_join_their_side(tmp_path, photos):

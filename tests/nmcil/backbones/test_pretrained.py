@@ -113,7 +113,7 @@ def test_alade_shares_one_frozen_trunk(weights, objects, tmp_path):
     )
     network = run.network()
     assert run.metrics["last_accuracy"] >= 65
-    assert len({task["trunk"]["file"] for task in run._manifest["tasks"]}) == 1
+    assert len({task["trunk"]["file"] for task in run.manifest["tasks"]}) == 1
     assert sum(weight.numel() for weight in network.parameters()) < 0.1 * network.weight_count()
     assert sum(name.endswith("conv1") for name in network.graph().nodes) == 3
     assert nmcil.verify(nmcil.export(run, "onnx", bits=8)["files"][0]["path"], samples=16)["passed"]
