@@ -18,7 +18,7 @@ def main(out):
     run = nmcil.train("cifar100-small", out=out, resume=True, quiet=True, **NETWORK, **BRIEFLY)
     profile = nmcil.profile(run["run"], targets=["rolls", "loihi", "cmos45"], samples=200)
     counts, targets = profile["per_sample"], profile["targets"]
-    twin = targets["cmos45"]["twin"]
+    twin = targets["cmos45"]["non_spiking"]
     fp32, int8 = twin["baselines"]
     print(
         f"Accuracy {run['last_accuracy']:.1f}%; {counts['spikes'] / counts['neuron_updates']:.1%} firing; "

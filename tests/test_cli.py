@@ -158,7 +158,7 @@ def test_the_demo_tells_a_short_story(nmcil):
     result = nmcil("demo", "--resume", "--json")
     assert result["learn"]["after"]["accuracy"] > 88
     estimate = result["profile"]["targets"]["cmos45"]
-    assert estimate["energy_j"] < estimate["twin"]["baselines"][0]["energy_j"]
+    assert estimate["energy_j"] < estimate["non_spiking"]["baselines"][0]["energy_j"]
 
 
 def test_the_command_runs_our_code_beside_a_users_modules_of_the_same_names():

@@ -76,7 +76,7 @@ class Estimate:
                 "energy_j": None if power is None or not latency else power * latency,
             },
             "host": _host_share(sum(counts[node, "macs"] for node in on_host)),
-            "twin": {"macs": baseline_macs(program), "baselines": bill.baselines}
+            "non_spiking": {"macs": baseline_macs(program), "baselines": bill.baselines}
             if bill and bill.baselines
             else None,
             "cores_per_chip": target.cores_per_chip,
@@ -101,7 +101,7 @@ class Estimate:
             "energy_j": bill.total,
             "breakdown": bill.by_purpose(),
             "layer_energy_j": bill.by_layer(self.program.network.nodes),
-            "twin": estimate["twin"],
+            "non_spiking": estimate["non_spiking"],
             "sources": estimate["sources"],
             "leaves_out": [*estimate["leaves_out"], "The cost of finding and skipping the zeros"],
         }

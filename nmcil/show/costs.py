@@ -106,7 +106,7 @@ def _show_layers(result: Result) -> None:
 
 
 def _target_row(name: str, estimate: Result) -> list[str]:
-    baselines = estimate["twin"]["baselines"] if estimate["twin"] else []
+    baselines = estimate["non_spiking"]["baselines"] if estimate["non_spiking"] else []
     baseline = [
         quantity(each["energy_j"], "J") + f" {each['name']}" * (len(baselines) > 1) for each in baselines
     ]
@@ -139,7 +139,7 @@ def _program_notes(estimate: Result) -> dict[str, str]:
 
 def _notes(estimate: Result) -> list[tuple[str, str]]:
     parts = sorted((estimate["breakdown"] or {}).items(), key=lambda part: -part[1])
-    baselines = estimate["twin"]["baselines"] if estimate["twin"] else []
+    baselines = estimate["non_spiking"]["baselines"] if estimate["non_spiking"] else []
     limits = [limit["message"] for limit in estimate["broken_limits"]]
     more = len(limits) - LIMITS_SHOWN
     apart = {"static power": estimate["static"], "the host's MACs": estimate["host"]}

@@ -58,7 +58,7 @@ def _show_program(folder: Result, verifications: list[Result]) -> None:
 
 
 def _show_cost(estimate: Result) -> None:
-    floats, integers = (quantity(each["energy_j"], "J") for each in estimate["twin"]["baselines"])
+    floats, integers = (quantity(each["energy_j"], "J") for each in estimate["non_spiking"]["baselines"])
     _line(
         f"{quantity(estimate['energy_j'], 'J')} on 45 nm logic in float32, skipping blank pixels and silent neurons."
     )

@@ -129,7 +129,7 @@ def test_a_relu_network_is_priced_by_its_macs(dtype):
     assert result.per_sample == {"spikes": 0, "synaptic_ops": 0, "macs": 3 + 4, "neuron_updates": 3}
     cmos, rolls, loihi = result.targets.values()
     assert cmos["breakdown"]["macs"] * 1e12 == pytest.approx(7 * 4.6)
-    assert cmos["twin"]["macs"] == 5 + 6
+    assert cmos["non_spiking"]["macs"] == 5 + 6
     assert rolls["energy_j"] * 1e12 == pytest.approx(7 * 12.5)
     assert (loihi["energy_j"], loihi["cores"]) == (None, None)
 

@@ -95,8 +95,8 @@ def test_cmos45_on_a_case_worked_out_by_hand():
     result = price("cmos45")  # every memory is under 8 KiB, so four bytes cost 10 pJ
     expected = {"synapses": 12 * 0.9, "macs": 0, "neurons": 6 * 4.6, "memory": 12 * 30 + 6 * 20 + 6 * 20}
     assert {key: 1e12 * joules for key, joules in result["breakdown"].items()} == pytest.approx(expected)
-    fp32, int8 = result["twin"]["baselines"]
-    assert result["twin"]["macs"] == 12
+    fp32, int8 = result["non_spiking"]["baselines"]
+    assert result["non_spiking"]["macs"] == 12
     assert [1e12 * fp32[key] for key in ("arithmetic_j", "energy_j")] == pytest.approx([55.2, 55.2 + 27 * 10])
     assert [1e12 * int8[key] for key in ("arithmetic_j", "energy_j")] == pytest.approx(
         [2.76, 2.76 + 27 * 2.5]

@@ -13,7 +13,7 @@ def test_a_run_and_its_file_cost_the_same(digits_run):
     from_run, from_file = nmcil.profile(digits_run), nmcil.profile("model.nir", data="digits")
     assert from_run["accuracy"] == pytest.approx(digits_run.metrics["last_accuracy"], abs=0.3)
     assert list(from_run["targets"]) == ["cmos45", "loihi", "rolls"]
-    assert from_run["targets"]["cmos45"]["twin"]["macs"] > 0
+    assert from_run["targets"]["cmos45"]["non_spiking"]["macs"] > 0
     assert from_file["per_sample"] == pytest.approx(from_run["per_sample"])
     for name, estimate in from_run["targets"].items():
         assert from_file["targets"][name]["energy_j"] == pytest.approx(estimate["energy_j"])
