@@ -14,7 +14,7 @@ test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 benchmark: .venv/installed-dev
-	for name in step run machines simulator sanafe_peer mapping scaling; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in step run machines simulator sanafe_peer mapping scaling; do $(BIN)/python -m benchmarks.performance.$$name || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

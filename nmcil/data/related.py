@@ -19,7 +19,7 @@ from nmcil.data.overlaps import overlapping_pairs
 from nmcil.data.samples import blocks, is_whole
 from nmcil.data.sound import read_pcm
 
-# benchmarks/splits.py shows that these part bursts from samples that merely look alike.
+# benchmarks/data/splits.py shows that these part bursts from samples that merely look alike.
 _BURST_GAP = 0.55  # a burst's longest link, as a share of its distance to any other sample
 _BURST_WIDTH = 0.6  # the distance across it, as a share of the class's usual distance
 _STRAY_REACH = 1.2  # times the distance that nine in ten shots of a burst are within

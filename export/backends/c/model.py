@@ -12,7 +12,7 @@ from export.model.front_end import FrontEnd
 Turns = dict[str, float]  # of each loop, by its name
 BATCH_TOTAL = 257
 
-# Instructions a turn. The blocks' and the listing's are counted in their assembly. benchmarks/firmware_model.py
+# Instructions a turn. The blocks' and the listing's are counted in their assembly. benchmarks/firmware/fit_model.py
 # fits the others to random networks, as gcc 12 compiles them with -O2.
 COUNTED = {
     **{"spikes_16 event": 13, "spikes_8 event": 8, "spikes_4 event": 6},

@@ -3,8 +3,8 @@
 Each method gets four tries on validation images, and its best is then run on the test images with three seeds.
 """
 
-from measure import print_table, spread
-from studies import parser_for, run_all, train
+from benchmarks.measure import print_table, spread
+from benchmarks.studies import parser_for, run_all, train
 
 BASE = {"preset": "bdt-smt-cifar100", "neuron": "lif", "time_steps": 1, "max_spikes": 15, "threshold": 0.25}
 BASE |= {"backbone": "convnet", "width": 32, "stem_stride": 2, "epochs": 3, "batch_size": 64, "shift": 3}

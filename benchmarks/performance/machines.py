@@ -9,7 +9,7 @@ import sys
 import time
 from tempfile import TemporaryDirectory
 
-from measure import print_table, ratio, spread
+from benchmarks.measure import print_table, ratio, spread
 
 CASES = {
     "`digits`": {"classes": 4, "tasks": 2},

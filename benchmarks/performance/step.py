@@ -10,11 +10,11 @@ import statistics
 from itertools import product
 
 import torch
-from measure import in_new_process, interleaved, print_table, ratio
-from peers import PeerExtractor, SnnTorchNeuron, backbone_layout, spikingjelly_neuron
 from spikingjelly.activation_based.precision import PrecisionConfig, prepare_model_for_precision
 from torch import nn
 
+from benchmarks.measure import in_new_process, interleaved, print_table, ratio
+from benchmarks.performance.peers import PeerExtractor, SnnTorchNeuron, backbone_layout, spikingjelly_neuron
 from nmcil.backbones.builder import Builder
 from nmcil.config.registry import backbones
 from nmcil.config.settings import Settings

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from measure import print_table, spread
-
 import nmcil
+from benchmarks.measure import print_table, spread
 
 # A table is its columns, and rows of (label, preset, seeds, settings, the paper's figure).
 LAST = {"Accuracy at the end": "average_accuracy", "Forgetting": "average_forgetting"}

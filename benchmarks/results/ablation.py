@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from measure import print_table, spread
 from PIL import Image
-from studies import cifar100, parser_for, run_all, train_with_rivals
 
 import nmcil
+from benchmarks.measure import print_table, spread
+from benchmarks.studies import cifar100, parser_for, run_all, train_with_rivals
 from nmcil.backbones.plain import adapter
 
 SEEDS = range(3)

@@ -13,10 +13,10 @@ import wave
 from pathlib import Path
 
 import numpy as np
-from measure import print_table
 from PIL import Image
 
 import nmcil
+from benchmarks.measure import print_table
 from export.wording import accuracy_of
 from nmcil.data import Data, load_data, read_pcm
 from nmcil.data.named import data_home

@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 import torch
-from measure import print_table, ratio, spread
-from plain_alade import train_plainly
 
 import nmcil
+from benchmarks.measure import print_table, ratio, spread
+from benchmarks.performance.plain_alade import train_plainly
 from nmcil.config.settings import Settings
 from nmcil.data import Data, load_data
 

@@ -1,20 +1,17 @@
 """Fits the figures of export/backends/c/model.py to random networks, built for a Cortex-M4 and run under QEMU."""
 
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy.optimize import nnls
+from support.firmware import compile_graph, random_case, written
 
 from export.backends.c import model
 from export.backends.c.activity import stored_values
 from export.backends.c.intake import encode
 from export.backends.c.learning import Classes, with_learning
 from export.backends.c.running import Board
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.firmware import compile_graph, random_case, written
 
 NETWORKS = 60
 

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
-from measure import print_table, spread
 
 import nmcil
+from benchmarks.measure import print_table, spread
 from export.backends.c import model
 from export.backends.c.activity import stored_values
 from export.backends.c.compiler import compile_graph

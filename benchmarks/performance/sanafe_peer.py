@@ -1,6 +1,6 @@
 """The full Loihi model beside SANA-FE: the same networks, cores and input, under SANA-FE's step rules.
 
-    python benchmarks/sanafe_peer.py
+    python -m benchmarks.performance.sanafe_peer
 
 SANA-FE runs one sample with its quickest timing model, and the time to build its network is left out. We run
 many, and our time includes checking, mapping and routing. The speeds are synaptic operations a second. We get
@@ -9,18 +9,14 @@ NUMBA_NUM_THREADS threads, and SANA-FE that many or one, whichever is quicker.
 
 import argparse
 import statistics
-import sys
-from pathlib import Path
 
 import numba
-from measure import interleaved, print_table, ratio
-
-import hw_sim
-
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.chips import list_projections, load_into_sanafe, our_mapping
 from support.dense import set_firing_rate
 from support.graphs import DT, Builder, mlp, random_events
+
+import hw_sim
+from benchmarks.measure import interleaved, print_table, ratio
 
 STEPS, SAMPLES, RATE = 32, 512, 0.1
 

@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from measure import print_table
-
 import nmcil
+from benchmarks.measure import print_table
 from export.wording import quantity
 
 # A full-width spiking ResNet-18 with T = 4. The stem's stride stands in for the max pool behind the paper's count.

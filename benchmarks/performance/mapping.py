@@ -1,26 +1,22 @@
 """How long mapping onto Loihi takes, and what it saves over filling the cores in order.
 
-    python benchmarks/mapping.py
+    python -m benchmarks.performance.mapping
 
 No peer maps a NIR graph, so the first table has none. Its times cover cutting, packing, routing and placing.
 """
 
 import argparse
-import sys
-from pathlib import Path
 
-from measure import interleaved, print_table, spread
+from support.chips import fill_in_order, list_projections, our_mapping, traffic, traffic_energy
+from support.dense import set_firing_rate
+from support.graphs import DT, random_events, random_images, resnet
 
 import hw_sim
+from benchmarks.measure import interleaved, print_table, spread
 from hw_sim.chip.estimate import Estimate
 from hw_sim.chip.wiring import build_wiring
 from hw_sim.engine.program import Program
 from hw_sim.graph.network import build_network
-
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.chips import fill_in_order, list_projections, our_mapping, traffic, traffic_energy
-from support.dense import set_firing_rate
-from support.graphs import DT, random_events, random_images, resnet
 
 LOIHI = hw_sim.load_target("loihi")
 NETWORKS = {  # width, blocks, samples

@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from measure import print_table, spread
 from PIL import Image
 
 import nmcil
+from benchmarks.measure import print_table, spread
 from nmcil.data import load_data
 
 

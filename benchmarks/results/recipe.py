@@ -1,9 +1,8 @@
 """Candidates for `alade-cifar100-cpu`, each a change to one base, in short runs: two tasks of 200 images a
 class, judged on 2,000 held-out training images."""
 
-from measure import print_table
-from studies import parser_for, run_all, train
-
+from benchmarks.measure import print_table
+from benchmarks.studies import parser_for, run_all, train
 from nmcil.backbones.quick import pooled_stages
 from nmcil.methods.alade import Alade
 

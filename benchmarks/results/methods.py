@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from measure import print_table
 
 import nmcil
+from benchmarks.measure import print_table
 from nmcil.config.registry import METHODS
 from nmcil.metrics import average_forgetting
 

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import in_new_process, print_table
 
 import nmcil
+from benchmarks.measure import in_new_process, print_table
 
 TRAINING = {"data": "cifar100", "classes": 40, "epochs": 2, "memory": 80, "validation_per_class": 0}
 TRAINING |= {"backbone": "convnet", "stem_stride": 2, "time_steps": 2}

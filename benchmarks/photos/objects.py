@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measure import in_new_process, print_table
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.measure import in_new_process, print_table
 from nmcil.data import load_data
 
 FIRST, LATER = ["apple", "bottle", "chair", "cup", "keyboard", "telephone"], ["clock", "lamp"]

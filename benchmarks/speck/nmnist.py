@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from measure import print_table
 
 import nmcil
+from benchmarks.measure import print_table
 from export.backends import SpeckFolder
 from export.backends.stream import mixed_order
 from hw_sim.devices.speck import simulate_events

@@ -1,6 +1,6 @@
 """hw_sim beside NeuroBench, SpikingJelly's counter and a dense torch pass that counts nothing.
 
-    python benchmarks/simulator.py [--plot FILE.png] [--scaling] [--narrow]
+    python -m benchmarks.performance.simulator [--plot FILE.png] [--scaling] [--narrow]
 
 Everyone gets NUMBA_NUM_THREADS threads (by default, all cores). The networks have random weights, with
 thresholds set for the stated firing rate. The peers run a channels-last torch network with time folded into
@@ -10,18 +10,15 @@ Its counter gives synaptic operations alone. Our times include checking and arra
 
 import argparse
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
 import nir
 import numba
-from measure import in_new_process, interleaved, print_table, ratio
+from support.graphs import DT, random_images, resnet
 
 import hw_sim
-
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support.graphs import DT, random_images, resnet
+from benchmarks.measure import in_new_process, interleaved, print_table, ratio
 
 STEPS = 4
 NETWORKS = {  # width, blocks, samples, the peers' batch size

@@ -7,10 +7,10 @@ augmentation, the losses, the schedule and the choice of exemplars are ours, so 
 from copy import deepcopy
 
 import torch
-from peers import PeerExtractor, backbone_layout, spikingjelly_neuron
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.performance.peers import PeerExtractor, backbone_layout, spikingjelly_neuron
 from nmcil.loop.inputs import Inputs
 from nmcil.loop.optimiser import rate_factor
 from nmcil.loop.tasks import stream

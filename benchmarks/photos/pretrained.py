@@ -5,8 +5,8 @@
 
 from functools import partial
 
-from measure import print_table
-from studies import parser_for, run_all, train
+from benchmarks.measure import print_table
+from benchmarks.studies import parser_for, run_all, train
 
 
 def energy(run):

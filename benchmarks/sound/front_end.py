@@ -1,6 +1,6 @@
 """Compares front ends for sound on FSDD, with a linear classifier and no clip of the official test split.
 
-    python benchmarks/front_end.py
+    python -m benchmarks.sound.front_end
 
 Takes 5 to 14 are the validation clips. Each front end gives levels every 16 ms, which are then trimmed,
 levelled and stretched alike. Instructions are counted where arm-none-eabi-gcc and qemu-system-arm exist.

@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import soundfile
-from measure import print_table, spread
 from scipy.signal import resample_poly
 
 import nmcil
+from benchmarks.measure import print_table, spread
 from export.backends.c.running import Board
 from export.model.trace import Batch
 from nmcil.config.resolve import parse_assignments

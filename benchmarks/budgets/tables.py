@@ -14,9 +14,9 @@ from unittest.mock import patch
 
 import numpy as np
 from matplotlib.figure import Figure
-from measure import print_table
 
 import nmcil
+from benchmarks.measure import print_table
 from nmcil.compress.judge import Judge
 
 SAMPLES = 500

@@ -1,6 +1,6 @@
 """Measures what one very long file costs `inspect`, `train` and `predict`.
 
-    python benchmarks/reading.py [NAME...]
+    python -m benchmarks.data.reading [NAME...]
 
 Each command runs on a few short samples, and again with the long file among them. The table has the
 difference in seconds of wall clock, in seconds of CPU, and in peak resident memory (Linux). The files are
@@ -21,7 +21,8 @@ import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from measure import in_new_process, print_table
+
+from benchmarks.measure import in_new_process, print_table
 
 ROWS = 5_000_000
 QUICK = ["--tasks", "1", "--epochs", "1", "--width", "8", "--overwrite"]
