@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support.families import FAMILIES, write_classes
 from support.tiny import contents, stripes, train_tiny
 
 import hw_sim
@@ -88,3 +89,17 @@ def test_the_sums_of_format_2_go_on_as_if_all_had_been_learnt_now(tmp_path):
 def test_a_budget_of_format_2_keeps_its_xylo():
     manifest = manifest_from_format_2({"settings": {"target": "xylo"}, "tasks": []})
     assert "Audio 2" in hw_sim.load_target(manifest["settings"]["target"]).description
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_of_presets_predicts_as_it_did_and_learns_on(family, tmp_path):
+    run = shutil.copytree(Path(__file__).parent / "fixtures/presets-2" / family, tmp_path / "run")
+    files = write_classes(tmp_path / "first", family, range(2))
+    for source, expected in json.loads((run / "predictions.json").read_text()).items():
+        found = nmcil.predict(run / source, files)["predictions"]
+        assert [each["class"] for each in found] == [name for name, _ in expected]
+        assert [each["familiarity"] for each in found] == pytest.approx(
+            [value for _, value in expected], abs=0.02
+        )
+    learnt = nmcil.learn(run, write_classes(tmp_path / "later", family, [2]), quiet=True)
+    assert learnt.class_names() == ["c0", "c1", "c2"] and learnt["last_accuracy"] > 50

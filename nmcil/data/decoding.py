@@ -28,6 +28,7 @@ _COUNTS_SAMPLES = {"flac", "au", "nistsphere"}  # in the header, where the other
 _MAY_HOLD_JUNK = {"mp3", "wav"}  # tags between the frames, or padding after the last
 _RATES = range(1000, 768_001)
 _PIECE_VALUES = 2**22  # over all channels: 47 s of a CD
+_PIECE_SECONDS = 60
 
 
 class Piece(NamedTuple):
@@ -71,7 +72,7 @@ class Sound:
             if rate not in _RATES:
                 raise no_sound(self._path)
             to_floats = av.AudioResampler(format="fltp")
-            for block in _joined(frames, _PIECE_VALUES // layout.nb_channels):
+            for block in _joined(frames, min(_PIECE_VALUES // layout.nb_channels, _PIECE_SECONDS * rate)):
                 (floats,) = to_floats.resample(block)
                 values = floats.to_ndarray()
                 if not np.isfinite(values).all():

@@ -39,7 +39,7 @@ def draw_sheet(data: Data, path: Path) -> None:
     title = f"{data.input.noun.capitalize()}: {legend(data.input)}"
     more = len(data.class_names) - len(names)
     figure.suptitle(
-        title + f"; {more:,} more classes are not shown" * bool(more), y=1 - 0.1 / height, size=10
+        f"{title}; {more:,} more classes are not shown" if more else title, y=1 - 0.1 / height, size=10
     )
     grid = figure.subplots(len(names), columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for label, (name, row) in enumerate(zip(names, grid, strict=True)):

@@ -40,7 +40,9 @@ def _show_curve(curve: list[Result]) -> None:
     costs = {key: named for key, named in _COSTS.items() if any(point[key] for point in curve)}
     rows = [
         [
-            point["change"] + " *" * point["chosen"] + ", undone" * (not point["within_drop"]),
+            point["change"]
+            + (" *" if point["chosen"] else "")
+            + ("" if point["within_drop"] else ", undone"),
             *(quantity(point[key], unit) for key, (_, unit) in costs.items()),
             quantity(point["weights"]),
             f"{point['extractors']} x {point['time_steps']}",

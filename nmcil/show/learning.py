@@ -88,13 +88,18 @@ def show_edit(result: Result, verbose: bool = False) -> None:
 
 def _show_seeds(result: Result, verbose: bool) -> None:
     say(f"Trained with {counted(len(result['seeds']), 'seed')}.", "bold")
-    headings = ["Metric", "Mean", "Deviation", *["Each seed"] * verbose]
+    headings = ["Metric", "Mean", "Deviation", "Each seed"]
     rows = [
-        [name, percent(result[key]["mean"]), percent(result[key]["std"])]
-        + [", ".join(map(percent, result[key]["values"]))] * verbose
+        [
+            name,
+            percent(result[key]["mean"]),
+            percent(result[key]["std"]),
+            ", ".join(map(percent, result[key]["values"])),
+        ]
         for key, name in _METRICS.items()
     ]
-    show_table(headings, rows)
+    shown = slice(None if verbose else -1)
+    show_table(headings[shown], [row[shown] for row in rows])
     for run in result["runs"]:
         say_whole(f"Run: {run}")
 

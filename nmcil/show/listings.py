@@ -8,7 +8,7 @@ def show_presets(result: Result, verbose: bool = False) -> None:
     rows = [
         [
             name,
-            preset["description"] + f" ({preset['method']} with {preset['backbone']})" * verbose,
+            preset["description"] + (f" ({preset['method']} with {preset['backbone']})" if verbose else ""),
             preset["needs"],
         ]
         for name, preset in result.items()
@@ -20,7 +20,7 @@ def show_targets(result: Result, verbose: bool = False) -> None:
     rows = [
         [
             name,
-            target["description"] + f" (cost model: {target['model']})" * verbose,
+            target["description"] + (f" (cost model: {target['model']})" if verbose else ""),
             YES_NO[target["has_energy"]],
             *(f"{target[key]:,}" if target[key] else MISSING for key in ("cores_per_chip", "weight_bits")),
         ]

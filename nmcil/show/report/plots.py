@@ -148,7 +148,7 @@ def energy_by_task(axes: Axes, findings: Findings) -> None:
     if len(energies) > 1 and all(energies):
         colours = ["C1" if "compression" in task else "C0" for task in findings.tasks]
         axes.bar(range(1, len(energies) + 1), energies, color=colours)
-        axes.set(xlabel="Task" + " (orange: compressed to a budget)" * ("C1" in colours))
+        axes.set(xlabel="Task (orange: compressed to a budget)" if "C1" in colours else "Task")
         axes.yaxis.set_major_formatter(EngFormatter("J"))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
@@ -241,7 +241,7 @@ def _shade_tasks(axes: Axes, findings: Findings) -> None:
         if task % 2 == 0:
             places = [row["place"] for row in epochs]
             axes.axvspan(places[0] - 0.5, places[-1] + 0.5, color="#eef1f5", linewidth=0, zorder=0)
-    axes.set_xlabel("Epoch" + ", with every other task shaded" * bool(axes.patches))
+    axes.set_xlabel("Epoch, with every other task shaded" if axes.patches else "Epoch")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
