@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nmcil.api.train import train
     from nmcil.api.verify import verify
     from nmcil.backbones.builder import Builder
+    from nmcil.config.settings import Settings
     from nmcil.methods.learner import Learner, LearnerState
     from nmcil.store.run import Run
 
@@ -31,6 +32,7 @@ __all__ = [
     "Learner",
     "LearnerState",
     "Run",
+    "Settings",
     "demo",
     "evaluate",
     "export",
@@ -57,6 +59,7 @@ _HOMES = {
     "Learner": "methods.learner",
     "LearnerState": "methods.learner",
     "Run": "store.run",
+    "Settings": "config.settings",
     **dict.fromkeys(["forget", "rename", "undo"], "api.edit"),
     **dict.fromkeys(["presets", "targets"], "api.listings"),
 }

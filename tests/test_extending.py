@@ -11,7 +11,9 @@ from support.tiny import TINY, stripes, train_tiny
 import nmcil
 from export.model import Dense, Neuron, Pool
 from export.model.storing import put_together
+from nmcil.config.identity import mark_of
 from nmcil.config.registry import Registry, methods
+from nmcil.config.resolve import merge_settings, resolve_settings
 from nmcil.config.settings import Settings
 
 SETTINGS = TINY | {"width": 8, "epochs": 8, "learning_rate": 0.01, "fit_effort": 0.05, "quiet": True}
@@ -52,13 +54,93 @@ def test_they_train_learn_fit_export_verify_and_profile(theirs):
 def test_entry_points_are_found_by_name_and_never_loaded_to_open_a_run(theirs, tmp_path):
     nmcil.train(data=stripes(size=8), out="run", **SETTINGS | {"backbone": "lenet", "method": "rehearse"})
     opening = (
-        "import sys, export; print(nmcil.evaluate('run')['accuracy'] > 80, 'their_package' in sys.modules)"
+        "import sys, nmcil; print(nmcil.evaluate('run')['accuracy'] > 80, 'their_package' in sys.modules)"
     )
     assert run_script(opening, tmp_path).split() == ["True", "False"]
 
     (tmp_path / "their_package-1.dist-info/entry_points.txt").unlink()
     with pytest.raises(nmcil.InputError, match="'rehearse' is not part of nmcil"):
         nmcil.learn("run", stripes([4, 5], size=8))
+
+
+SCALED = """
+import pydantic
+import nmcil
+from nmcil.methods.finetune import Finetune
+
+class ScaledSettings(nmcil.Settings):
+    gain: float = pydantic.Field(default=1, gt=0)
+    steps: tuple[int, ...] = pydantic.Field(default=(1, 2), frozen=True)
+
+class Scaled(Finetune):
+    settings_class = ScaledSettings
+
+    def learn(self):
+        print(self.settings.gain, self.settings.steps)
+        return super().learn()
+"""
+
+
+@pytest.fixture
+def scaled(theirs, tmp_path):
+    """A plug-in with settings of its own, and a file that sets one."""
+    (tmp_path / "their_package.py").write_text(SCALED)
+    (tmp_path / "their_package-1.dist-info/entry_points.txt").write_text(
+        "[nmcil.methods]\nscaled = their_package:Scaled\n"
+    )
+    (tmp_path / "mine.toml").write_text('method = "scaled"\ngain = 2\n')
+
+
+def test_a_plug_ins_settings_are_stored_and_the_run_opens_without_it(scaled, tmp_path, capsys):
+    run = nmcil.train("mine.toml", data=stripes(), out="run", quiet=True, tasks=1, **TINY)
+    nmcil.learn(run, stripes([4]), quiet=True, **merge_settings({}, ["gain=3"]))
+    nmcil.learn(run, stripes([5]), quiet=True)
+    assert capsys.readouterr().out.splitlines() == ["2.0 (1, 2)", "3.0 (1, 2)", "2.0 (1, 2)"]
+    with pytest.raises(nmcil.InputError, match="`learn` cannot change it"):
+        nmcil.learn(run, stripes([6]), steps=[3])
+    with pytest.raises(nmcil.InputError, match=r"started with gain = 2\.0, not 4\.0"):
+        nmcil.train("mine.toml", data=stripes(), out="run", resume=True, tasks=1, gain=4, **TINY)
+
+    (tmp_path / "their_package-1.dist-info/entry_points.txt").unlink()
+    del sys.modules["their_package"]
+    run = nmcil.learn("run", stripes([6]), method="er", quiet=True)
+    nmcil.export(run, "nir")
+    nmcil.predict(run, stripes()["x_test"])
+    assert (run.settings.gain, run.settings.steps) == (2, [1, 2])
+    assert "their_package" not in sys.modules
+
+
+def test_a_plug_ins_settings_are_checked(scaled):
+    with pytest.raises(nmcil.InputError, match="gain cannot be -1"):
+        resolve_settings("mine.toml", {"gain": -1})
+    with pytest.raises(nmcil.InputError, match="Did you mean 'gain'"):
+        resolve_settings("mine.toml", {"gian": 3})
+    with pytest.raises(nmcil.InputError, match="Unknown setting 'gain'"):
+        resolve_settings(None, {"gain": 3})
+    assert resolve_settings("mine.toml", {"method": "er"}).method == "er"
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ("device: str = ''", "named device"),
+        ("Rate: int = 1", "named Rate"),
+        ("rate: int", "rate has no default"),
+    ],
+)
+def test_a_setting_that_cannot_be_used_is_refused(field, message):
+    exec(SCALED.replace("    gain:", f"    {field}\n    gain:"), script := {"__name__": "mine"})
+    with pytest.raises(nmcil.InputError, match=message):
+        resolve_settings(None, {"method": script["Scaled"]})
+
+
+def test_a_class_with_settings_keeps_its_name_once_used_and_in_another_process(tmp_path):
+    exec(SCALED, script := {"__name__": "__main__"})
+    settings = resolve_settings(None, {"method": script["Scaled"], "gain": 5})
+    assert settings.gain == 5
+    naming = "from nmcil.config.registry import methods; print(methods.name_of(Scaled))"
+    assert run_script(SCALED + naming, tmp_path).strip() == settings.method
+    assert settings.method.endswith(mark_of(script["Scaled"]))
 
 
 def test_a_backbone_that_returns_no_graph_is_told_so(tmp_path):

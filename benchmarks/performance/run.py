@@ -11,8 +11,8 @@ import torch
 import nmcil
 from benchmarks.measure import print_table, ratio, spread
 from benchmarks.performance.plain_alade import train_plainly
-from nmcil.config.settings import Settings
 from nmcil.data import Data, load_data
+from nmcil.methods.alade_settings import AladeSettings
 
 # resnet8 of width 16 with T = 4, on few and small enough maps for the plain version to end in minutes.
 SMALL = {"validation_per_class": 0, "memory": 80, "epochs": 6, "stem_stride": 2}
@@ -41,7 +41,7 @@ def ours(data, settings):
 
 
 def plain(data, settings):
-    return train_plainly(data, Settings(**settings))
+    return train_plainly(data, AladeSettings(**settings))
 
 
 if __name__ == "__main__":

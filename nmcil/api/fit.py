@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import hw_sim
 from hw_sim.errors import InputError
 from nmcil.compress.refit import Request, refit
-from nmcil.config.resolve import validate
+from nmcil.config.validation import validate
 from nmcil.measuring.budget import is_chip_file, keep_target, make_budget, pricer, target_source
 from nmcil.measuring.trained import open_run
 from nmcil.show.notebook import displayed

@@ -1,11 +1,14 @@
 """`inspect`: how a source of data is understood, without training on it."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, Unpack
 
 from hw_sim.errors import InputError
-from nmcil.config.resolve import resolve_settings, validate
+from nmcil.api.keywords import SettingKeywords
+from nmcil.config.resolve import resolve_settings
 from nmcil.config.suited import suited_preset
+from nmcil.config.validation import check_names, validate
 from nmcil.data import Data, load_data
 from nmcil.show.notebook import displayed
 
@@ -44,7 +47,7 @@ def inspect(
     preset: str | Path | None = None,
     run: Any = None,
     sheet: str | Path | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> InspectResult:
     """The kind, classes, counts, splits, shape and range of the data, and all that is passed over or cut.
 
@@ -76,7 +79,7 @@ def inspect(
     }
 
 
-def _load(source: Any, preset: str | Path | None, run: Any, changes: dict[str, Any]) -> Data:
+def _load(source: Any, preset: str | Path | None, run: Any, changes: Mapping[str, Any]) -> Data:
     if run is None:
         settings = resolve_settings(preset or suited_preset(source, changes), changes, source)
         return load_data(source, settings, seed=settings.seed)
@@ -85,5 +88,6 @@ def _load(source: Any, preset: str | Path | None, run: Any, changes: dict[str, A
     from nmcil.measuring.trained import open_run  # which brings torch
 
     run = open_run(run)
-    settings = validate(run.settings.model_dump() | changes)
+    check_names(changes, set(stored := dict(run.settings)))
+    settings = validate({**stored, **changes})
     return load_data(source, settings, seed=settings.seed, like=run.input)

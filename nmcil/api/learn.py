@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, Unpack
 
 import hw_sim
 from nmcil.api.evaluate import evaluate
+from nmcil.api.keywords import SettingKeywords
 from nmcil.api.run_result import RunResult
 from nmcil.api.train import TrainResult
 from nmcil.measuring.budget import keep_within_budget, target_of, target_source
@@ -51,7 +52,7 @@ def learn(
     update: bool = False,
     device: str = "auto",
     quiet: bool = False,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> RunResult:
     """Adds the classes in `data` to the run as one more task. It needs none of the earlier data.
 
@@ -60,7 +61,7 @@ def learn(
     Gives the run, which also has the keys of a `LearnResult`.
     """
     run = open_run(run)
-    after_task = keep_within_budget(settings_for_task(run, {"target": target_source(run)} | settings))
+    after_task = keep_within_budget(settings_for_task(run, {"target": target_source(run), **settings}))
     run = learn_task(run, data, update=update, device=device, quiet=quiet, after_task=after_task, **settings)
     return RunResult(run.path, "learn", last_lesson(run))
 

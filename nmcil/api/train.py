@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict, Unpack, cast, overload
 
 import nir
 
 from export.atomic import write_atomically
 from export.backends.replacing import remove_unchanged
 from hw_sim.errors import InputError
+from nmcil.api.keywords import SettingKeywords
 from nmcil.api.run_result import RunResult
 from nmcil.config.resolve import is_nir_file, resolve_settings
 from nmcil.errors import Interrupted
@@ -43,6 +44,32 @@ class SeedsResult(TypedDict):
     average_forgetting: Spread
 
 
+@overload
+def train(
+    preset: str | Path | None = None,
+    *,
+    data: Any = None,
+    out: str | Path | None = None,
+    seeds: None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    quiet: bool = False,
+    **settings: Unpack[SettingKeywords],
+) -> RunResult: ...
+@overload
+def train(
+    preset: str | Path | None = None,
+    *,
+    data: Any = None,
+    out: str | Path | None = None,
+    seeds: int,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    quiet: bool = False,
+    **settings: Unpack[SettingKeywords],
+) -> SeedsResult: ...
 def train(
     preset: str | Path | None = None,
     *,
@@ -53,7 +80,7 @@ def train(
     overwrite: bool = False,
     device: str = "auto",
     quiet: bool = False,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> RunResult | SeedsResult:
     """Learns the data task by task into the run folder `out`, by default a new one under ./runs.
 
@@ -65,8 +92,9 @@ def train(
     Gives the run, which also has the keys of a `TrainResult`. With `seeds`, it trains that many runs into
     OUT/seed-N, from the settings' seed upward, and gives their summary, which is also OUT/summary.json.
     """
-    if is_graph := isinstance(settings.get("backbone"), nir.NIRGraph):
-        settings["backbone"] = register_backbone(settings["backbone"])
+    backbone = settings.get("backbone")
+    if is_graph := isinstance(backbone, nir.NIRGraph):
+        settings["backbone"] = register_backbone(backbone)
     chosen = preset or choose_preset(data, settings, out, resume and not overwrite)
     resolved = resolve_settings(chosen, settings, data)
     if is_nir_file(resolved.backbone) and not is_graph:

@@ -138,10 +138,8 @@ class _Cutter:
 
     def tried(self, change: str, design: Design) -> Trial:
         self.session.seed("random features")
-        settings = self.session.settings.model_copy(update=vars(design))
-        graph = with_feature_layer(
-            self.backbone(design.max_spikes).finish(f"stage{design.stages}"), 1, self.samples, settings
-        )
+        backbone = self.backbone(design.max_spikes).finish(f"stage{design.stages}")
+        graph = with_feature_layer(backbone, 1, self.samples, design.random_features, design.max_spikes)
         model = RidgeModel([Extractor(graph, 1).to(self.x.device).eval()], self.session, self.x)
         model.add(self.x, self.y, self.groups)
         return self._judged(change, design, model, self.first.correct)

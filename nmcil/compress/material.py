@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 
 from hw_sim.errors import InputError
-from nmcil.config.resolve import IN_MEMORY, validate
+from nmcil.config.resolve import IN_MEMORY
 from nmcil.config.settings import Settings
+from nmcil.config.validation import validate
 from nmcil.data import Data, Samples, load_data
 from nmcil.loop.tasks import Task, fingerprint, make_task, stream
 from nmcil.store.run import Run, without_outputs

@@ -12,7 +12,7 @@ from nmcil.compress.material import training_samples
 from nmcil.compress.outcome import Outcome
 from nmcil.compress.pace import Pace
 from nmcil.compress.search import Search
-from nmcil.config.resolve import validate
+from nmcil.config.validation import validate
 from nmcil.errors import Interrupted
 from nmcil.execution.kernels.parts import own_threads
 from nmcil.loop.processes import join_processes

@@ -13,8 +13,8 @@ from typing import Any
 
 _MARK = re.compile(r"#[0-9a-f]{8}\b")
 _PLAIN = type(None), bool, int, float, complex, str, bytes, range, PurePath
-# Python keeps these in a class for itself. They change with its place in the file, or with its use.
-_BOOKKEEPING = {"__doc__", "__firstlineno__", "__slotnames__", "__annotations__", "_abc_impl"}
+# Python and pydantic keep these in a class. They change with its place in the file or in memory, or with its use.
+_BOOKKEEPING = re.compile(r"__(doc|firstlineno|slotnames|annotations|signature|pydantic_\w+)__|_abc_impl")
 
 
 def mark_of(choice: Any) -> str:
@@ -54,7 +54,7 @@ def _parts(value: Any, module: str) -> Iterator[Any]:
             yield value.__module__
         elif isinstance(value, type):
             yield from value.__bases__
-            yield {name: each for name, each in vars(value).items() if name not in _BOOKKEEPING}
+            yield {name: each for name, each in vars(value).items() if not _BOOKKEEPING.fullmatch(name)}
         else:
             yield from _function_parts(value)
     elif isinstance(value, CodeType):

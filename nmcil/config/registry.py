@@ -27,6 +27,14 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "joint": ("joint:Joint", {}),
 }
 
+# Presets switch between our methods, so every run has the settings of them all.
+METHOD_SETTINGS = {
+    "alade": "alade_settings:AladeSettings",
+    "bdt-smt": "bdt_smt_settings:BdtSmtSettings",
+    "er": "er_settings:ReplaySettings",
+    "ridge": "ridge_settings:RidgeSettings",
+}
+
 BACKBONES = {
     "mlp": "plain:mlp",
     "convnet": "plain:convnet",

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from hw_sim.errors import InputError, unknown
 from nmcil.config.registry import METHODS, backbones, methods
 from nmcil.config.settings import Settings
+from nmcil.config.validation import ARGUMENTS, check_names, plug_in_settings, setting_names, validate
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_FILE_BYTES = 1 << 20
@@ -52,26 +51,15 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
                 for k, v in layer.items()
                 if k in PRETRAINED_DEFAULTS
             }
-    return validate(values | {"method": method})
+    plug_in = plug_in_settings(method)
+    if not values.keys() <= setting_names(plug_in):  # a file may be written for a method that is overridden
+        overridden = (plug_in_settings(name) for name in named[:-1] if name in methods.names())
+        check_names(values, setting_names(plug_in, *overridden))
+    return validate(values | {"method": method}, plug_in)
 
 
 def is_nir_file(name: Any) -> bool:
     return isinstance(name, str | Path) and str(name).lower().endswith(".nir")
-
-
-def validate(values: Mapping[str, Any]) -> Settings:
-    for name in values:
-        if name not in Settings.model_fields:
-            raise unknown("setting", name, Settings.model_fields)
-    try:
-        return Settings(**values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = first.get("ctx", {}).get("error")
-        if cause is not None and (isinstance(cause, InputError) or not first["loc"]):
-            raise InputError(str(cause)) from None
-        reason = str(cause or first["msg"]).replace("Input", "it")
-        raise InputError(f"The setting {first['loc'][0]} cannot be {first['input']!r}: {reason}.") from None
 
 
 def merge_settings(flags: dict[str, Any], assignments: list[str]) -> dict[str, Any]:
@@ -79,8 +67,8 @@ def merge_settings(flags: dict[str, Any], assignments: list[str]) -> dict[str, A
     settings = {name: value for name, value in flags.items() if value is not None}
     for key, value in parse_assignments(assignments).items():
         name = key.lower().replace("-", "_")
-        if name not in Settings.model_fields:
-            raise unknown("setting", key, Settings.model_fields)
+        if name in ARGUMENTS:  # other names are checked once the method is known
+            raise unknown("setting", key, setting_names())
         if name in settings:
             raise InputError(f"The setting {name} is given twice. Keep one.")
         settings[name] = str(value) if name in ("data", "weights") else value

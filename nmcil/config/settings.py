@@ -1,8 +1,8 @@
-"""Every setting of a run, validated."""
+"""The settings that all methods share, grouped by what they configure. docs/settings.md describes each."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from export.model import Neuron
 from nmcil.config.energy import parse_energy
@@ -26,25 +26,26 @@ Whole = Annotated[int, BeforeValidator(_no_booleans), Field(ge=0)]
 Count = Annotated[Whole, Field(ge=1)]
 Amount = Annotated[float, BeforeValidator(_no_booleans), Field(ge=0)]
 Share = Annotated[Amount, Field(le=1)]
+Positive = Annotated[Amount, Field(gt=0)]
+BelowOne = Annotated[Amount, Field(lt=1)]
 
 
-class Settings(DataOptions):
-    """docs/settings.md describes each field."""
+class DataSettings(DataOptions):
+    data: str = Field(default="digits", min_length=1, frozen=True)
+    samples_per_class: Count | None = None
+    validation_per_class: Whole = 20
+    seed: Annotated[Whole, Field(lt=2**63)] = 0
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    # The data and its tasks
-    data: Annotated[str, Field(min_length=1)] = "digits"
+class TaskSettings(BaseModel):
     tasks: Annotated[Count, Field(le=1000)] | None = None
     first_task_classes: Count | None = None
     class_order: str | tuple[int | str, ...] | None = None
     classes: Count | None = None
-    samples_per_class: Count | None = None
-    validation_per_class: Whole = 20
     domain_shift: Literal["rotate", "permute"] | None = None
-    seed: Annotated[Whole, Field(lt=2**63)] = 0
 
-    # The network
+
+class NetworkSettings(BaseModel):
     backbone: str = "resnet8"
     width: Annotated[Count, Field(le=8192)] = 16
     stem_stride: Annotated[Count, Field(le=4)] = 1
@@ -52,83 +53,15 @@ class Settings(DataOptions):
     neuron: Literal["lif", "relu"] = "lif"
     time_steps: Annotated[Count, Field(le=1000)] = 4
     decay: Annotated[Amount, Field(gt=0, le=1)] = 0.5
-    threshold: Annotated[Amount, Field(gt=0)] = 1.0
+    threshold: Positive = 1.0
     reset: Literal["zero", "subtract"] = "zero"
     max_spikes: Annotated[Count, Field(le=255)] = 1
-    synaptic_decay: Annotated[Amount, Field(lt=1)] = 0.0
+    synaptic_decay: BelowOne = 0.0
     floor: Annotated[float, BeforeValidator(_no_booleans), Field(le=0)] | None = None
-    dt: Annotated[Amount, Field(gt=0)] | None = None
+    dt: Positive | None = None
     chip: Literal["speck", "xylo"] | None = None
     stages: Annotated[Count, Field(le=4)] = 4
     weights: str | None = None
-
-    # Training
-    method: str = "alade"
-    memory: Annotated[Whole, Field(le=1_000_000)] = 2000
-    epochs: Count = 10
-    batch_size: Count = 64
-    optimizer: Literal["adam", "sgd"] = "adam"
-    learning_rate: Annotated[Amount, Field(gt=0)] = 0.005
-    momentum: Annotated[Amount, Field(lt=1)] = 0.9
-    weight_decay: Amount = 5e-4
-    schedule: Literal["cosine", "milestones", "constant"] = "cosine"
-    warmup: Annotated[Amount, Field(lt=1)] = 0.03
-    milestones: tuple[Share, ...] = (110 / 170, 130 / 170)
-    first_task_length: Annotated[Amount, Field(gt=0)] = 1.0
-    first_task_milestones: tuple[Share, ...] | None = None
-    firing_penalty: Amount = 0.0
-    augment: bool = False
-    shift: Whole = 4
-    flip: bool = True
-
-    # ALADE-SNN and DER
-    tet_loss: bool = True
-    tet_regulariser: Share = 1e-3
-    auxiliary_head: bool = True
-    distillation: bool = True
-    oton_suppression: bool = True
-    stage2: bool = True
-    rebalancing: Literal["retrain", "wa", "bic"] = "retrain"
-    logit_alignment: bool = True
-    label_smoothing: Annotated[Amount, Field(lt=1)] = 0.0
-    herding: bool = True
-    memory_per_class: Count | None = None
-    stage2_epochs: Count = 30
-    stage2_learning_rate: Annotated[Amount, Field(gt=0)] = 0.1
-
-    # BDT-SMT and the replay baselines
-    replay_batch_size: Count = 32
-    consistency_weight: Amount = 0.15
-    plastic_model: bool = True
-    plastic_frequency: Share = 1.0
-    stable_frequency: Share = 0.9
-    backward_momentum: Share = 0.99
-    plastic_momentum: Share | None = None
-    forward_transport: bool = True
-    forward_momentum: Share = 0.99
-    transported_share: Share = 1 / 3
-    importance: Literal["si", "ewc", "mas"] = "si"
-    replay_label_weight: Amount = 1.0
-
-    # Ridge
-    random_features: Annotated[Whole, Field(le=16384)] = 0
-    ridge_penalty: Annotated[Amount, Field(gt=0)] | None = None
-    background_samples: Annotated[Whole, Field(le=10_000)] = 0
-
-    # Speed
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    frozen_views: Whole = 2
-    cache_mb: Whole = 1024
-    checkpoint_seconds: Amount = 30
-
-    # The budget
-    target: str | None = None
-    energy: Annotated[str, BeforeValidator(_energy_as_typed)] | None = None
-    cores: Count | None = None
-    flash: Annotated[int, BeforeValidator(parse_bytes)] | None = None
-    ram: Annotated[int, BeforeValidator(parse_bytes)] | None = None
-    instructions: Annotated[int, BeforeValidator(parse_count)] | None = None
-    fit_effort: Annotated[Amount, Field(gt=0, le=1000)] = 1.0
 
     @property
     def pretrained(self) -> bool:
@@ -141,6 +74,64 @@ class Settings(DataOptions):
         if self.chip == "speck" and self.floor is None:  # it never resets, so membranes must not sink
             rule["floor"] = 0.0
         return Neuron(self.neuron, **rule)
+
+
+class TrainingSettings(BaseModel):
+    method: str = "alade"
+    memory: Annotated[Whole, Field(le=1_000_000)] = 2000
+    memory_per_class: Count | None = None
+    epochs: Count = 10
+    batch_size: Count = 64
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: Positive = 0.005
+    momentum: BelowOne = 0.9
+    weight_decay: Amount = 5e-4
+    schedule: Literal["cosine", "milestones", "constant"] = "cosine"
+    warmup: BelowOne = 0.03
+    milestones: tuple[Share, ...] = (110 / 170, 130 / 170)
+    first_task_length: Positive = Field(default=1.0, frozen=True)
+    first_task_milestones: tuple[Share, ...] | None = Field(default=None, frozen=True)
+    firing_penalty: Amount = 0.0
+    augment: bool = False
+    shift: Whole = 4
+    flip: bool = True
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+class SpeedSettings(BaseModel):
+    frozen_views: Whole = 2
+    cache_mb: Whole = 1024
+    checkpoint_seconds: Amount = 30
+
+
+class BudgetSettings(BaseModel):
+    target: str | None = None
+    energy: Annotated[str, BeforeValidator(_energy_as_typed)] | None = None
+    cores: Count | None = None
+    flash: Annotated[int, BeforeValidator(parse_bytes)] | None = None
+    ram: Annotated[int, BeforeValidator(parse_bytes)] | None = None
+    instructions: Annotated[int, BeforeValidator(parse_count)] | None = None
+    fit_effort: Annotated[Amount, Field(gt=0, le=1000)] = 1.0
+
+
+class Settings(BudgetSettings, SpeedSettings, TrainingSettings, NetworkSettings, TaskSettings, DataSettings):
+    """A run's settings under flat names. Those that methods declare are among them, as extra fields.
+
+    A method declares its own in a subclass, which it names as its `settings_class`. `learn` cannot change a
+    field that is marked `frozen`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def of(cls, settings: "Settings") -> Self:
+        """The same settings, with the types and defaults of this class."""
+        return cls(**dict(settings))
+
+    def changes_from(self, earlier: "Settings") -> dict[str, Any]:
+        """The settings that differ from `earlier` ones, as JSON values."""
+        now, before = self.model_dump(mode="json"), earlier.model_dump(mode="json")
+        return {name: value for name, value in now.items() if name not in before or before[name] != value}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -159,3 +150,7 @@ class Settings(DataOptions):
                 "--target loihi --energy 50uJ."
             )
         return self
+
+
+def names_in(*groups: type[BaseModel]) -> set[str]:
+    return {name for group in groups for name in group.model_fields}

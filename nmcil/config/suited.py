@@ -6,7 +6,8 @@ from typing import Any
 
 from hw_sim.errors import InputError
 from nmcil.config.resolve import canonical, resolve_settings
-from nmcil.config.settings import Settings
+from nmcil.config.settings import NetworkSettings, Settings, TrainingSettings, names_in
+from nmcil.config.validation import BUILT_IN
 from nmcil.data import locate
 from nmcil.data.kinds import kind_of_folder
 
@@ -16,19 +17,12 @@ PRESETS: dict[str | None, str] = {
     "series": "sounds",
     "event recordings": "speck",
 }
+_FROZEN_NETWORK = {"stages", "weights", "max_spikes"}
 # Whoever sets one of these designs the network, and a preset would ignore or contradict that.
-_DESIGN = {
-    *("method", "backbone", "chip", "domain_shift", "stem_stride", "batch_norm"),
-    *("neuron", "time_steps", "decay", "threshold", "reset", "synaptic_decay", "floor"),
-}
-# A frozen backbone has no use for the settings of gradient descent, so it is taken only with these.
-_FOR_FROZEN = {
-    *("data", "seed", "tasks", "first_task_classes", "class_order", "classes", "samples_per_class"),
-    *("test_fraction", "test_pattern", "class_folders", "validation_per_class", "image_size", "color_mode"),
-    *("memory", "memory_per_class", "stages", "weights", "max_spikes", "cache_mb", "checkpoint_seconds"),
-    *("random_features", "ridge_penalty", "background_samples"),
-    *("target", "energy", "cores", "flash", "ram", "instructions", "fit_effort"),
-}
+_DESIGN = {"method", "domain_shift"} | names_in(NetworkSettings) - {"width", *_FROZEN_NETWORK}
+# A frozen backbone is taken only with these. It has no use for gradient descent, and normalises in its own way.
+_FOR_FROZEN = names_in(BUILT_IN["ridge"]) - names_in(NetworkSettings, TrainingSettings) - {"normalize"}
+_FOR_FROZEN |= {"memory", "memory_per_class", *_FROZEN_NETWORK}
 
 
 def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | None = None) -> str | None:
@@ -41,9 +35,8 @@ def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | Non
             (name for name in PRESETS.values() if resolve_settings(name, {}).backbone == resumed.backbone),
             None,
         )
-    if (
-        not (folder := Path(locate(data))).is_absolute() or not folder.is_dir()
-    ):  # a data set's name, or a file
+    folder = Path(locate(data))
+    if not (folder.is_absolute() and folder.is_dir()):  # a data set's name, or a file
         return None
     if not (preset := PRESETS.get(kind_of_folder(folder, resolve_settings(None, given, data)))):
         return None

@@ -13,7 +13,7 @@ from export.model.metadata import Metadata
 from export.model.trace import Batch
 from export.text import counted, some_of
 from hw_sim.errors import InputError
-from nmcil.config.resolve import validate
+from nmcil.config.validation import validate
 from nmcil.data import InputFormat, Samples, class_key, load_test_data
 from nmcil.data.layout import check_values
 from nmcil.data.load import reading

@@ -1,1 +1,4 @@
-"""The methods, one file each. `METHODS` in nmcil.config.registry lists them."""
+"""The methods, one file each, which nmcil.config.registry lists.
+
+A method's settings are in NAME_settings.py, so that they can be read without torch.
+"""

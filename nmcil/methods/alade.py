@@ -10,6 +10,7 @@ from nmcil.config.settings import Settings
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
 from nmcil.loop.frozen import FrozenFeatures
+from nmcil.methods.alade_settings import AladeSettings
 from nmcil.methods.alignment import new_head, train_classifier
 from nmcil.methods.exemplars import balanced_subset, check_memory, choose_exemplars, class_quota
 from nmcil.methods.learner import Learner, LearnerState
@@ -18,6 +19,9 @@ from nmcil.methods.rescaling import bias_corrected, split_for_bic, weight_aligne
 
 
 class Alade(Learner):
+    settings_class = AladeSettings
+    settings: AladeSettings
+
     @classmethod
     def check(cls, settings: Settings, classes: int) -> None:
         check_memory(settings, classes)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from nmcil.execution.network import linear
 from nmcil.loop.session import Session
+from nmcil.methods.alade_settings import AladeSettings
 
 EFFECT = 8  # alpha: a correction has acted once the gap has shrunk by 1/8 of its start
 FADING = 4  # beta: and is spent once the gap shrinks at 1/4 of its fastest
@@ -51,7 +52,8 @@ def train_classifier(
 
     Halfway, the rate falls to a tenth and alignment starts. Classes from `known` on are the new ones.
     """
-    settings, epochs = session.settings, session.settings.stage2_epochs
+    settings = AladeSettings.of(session.settings)
+    epochs = settings.stage2_epochs
     optimizer = torch.optim.SGD([head.weight], settings.stage2_learning_rate, momentum=0.9, weight_decay=5e-4)
     is_new = torch.arange(head.out_features, device=labels.device) >= known
     both_kinds = 0 < known < head.out_features

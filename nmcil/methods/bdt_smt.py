@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from nmcil.execution.network import Network
+from nmcil.methods.bdt_smt_settings import BdtSmtSettings
 from nmcil.methods.importance import SENSITIVITY_SAMPLES, sensitivity, synaptic_importance, top_share
 from nmcil.methods.learner import Learner, LearnerState, grown, stored
 from nmcil.methods.losses import rate_loss
@@ -19,6 +20,8 @@ from nmcil.store.files import Tensors, with_prefix_removed
 
 
 class BdtSmt(Learner):
+    settings_class = BdtSmtSettings
+    settings: BdtSmtSettings
     batches_with_replay = True
 
     def learn(self) -> LearnerState:

@@ -3,12 +3,16 @@
 import torch
 from torch import Tensor
 
+from nmcil.methods.er_settings import ReplaySettings
 from nmcil.methods.learner import Learner, LearnerState, stored
 from nmcil.methods.losses import rate_loss
 from nmcil.methods.reservoir import Reservoir
 
 
 class DarkReplay(Learner):
+    settings_class = ReplaySettings
+    settings: ReplaySettings
+
     def learn(self) -> LearnerState:
         settings, session = self.settings, self.session
         network, memory = self.fixed_network(), Reservoir.of(self)

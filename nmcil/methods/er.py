@@ -3,12 +3,15 @@
 import torch
 from torch import Tensor
 
+from nmcil.methods.er_settings import ReplaySettings
 from nmcil.methods.learner import Learner, LearnerState, stored
 from nmcil.methods.losses import rate_loss
 from nmcil.methods.reservoir import Reservoir
 
 
 class ExperienceReplay(Learner):
+    settings_class = ReplaySettings
+    settings: ReplaySettings
     batches_with_replay = True
 
     def learn(self) -> LearnerState:

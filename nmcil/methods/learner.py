@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -53,11 +53,13 @@ class LearnerState:
 class Learner(ABC):
     """Learns one task. `outputs` is the number of classes that the run is known to reach."""
 
+    settings_class: ClassVar[type[Settings]] = Settings  # a subclass declares the method's own settings
     batches_with_replay = False  # whether replayed samples share a pass with the task's
 
     def __init__(self, task: Task, before: LearnerState | None, session: Session, outputs: int) -> None:
         self.task, self.before, self.session, self.outputs = task, before, session, outputs
-        self.settings, self.inputs, self.processes = session.settings, session.inputs, session.processes
+        self.settings = self.settings_class.of(session.settings)
+        self.inputs, self.processes = session.inputs, session.processes
         self.x, self.y = session.tensors(task.train)
         self.trunk = before.network.trunk if before else None
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nmcil.config.settings import Settings
+from nmcil.methods.alade_settings import AladeSettings
 
 TET_LEVEL = 1.0  # phi, the value that TET's regulariser draws logits to
 DISTILLATION_TEMPERATURE = 2.0
@@ -23,7 +23,7 @@ def rate_loss(logits: Tensor, labels: Tensor, smoothing: float = 0) -> Tensor:
     return functional.cross_entropy(logits.mean(0), labels, label_smoothing=smoothing)
 
 
-def stage1_loss(logits: Tensor, labels: Tensor, settings: Settings) -> Tensor:
+def stage1_loss(logits: Tensor, labels: Tensor, settings: AladeSettings) -> Tensor:
     if settings.tet_loss:
         return tet_loss(logits.float(), labels, settings.tet_regulariser, settings.label_smoothing)
     return rate_loss(logits.float(), labels, settings.label_smoothing)

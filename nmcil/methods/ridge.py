@@ -21,6 +21,7 @@ from nmcil.methods.background import background_samples
 from nmcil.methods.exemplars import class_quota, members_by_class
 from nmcil.methods.finetune import Finetune
 from nmcil.methods.learner import LearnerState
+from nmcil.methods.ridge_settings import RidgeSettings
 from nmcil.methods.ridge_sums import RidgeSums, Solution, one_hot, related_rows
 from nmcil.metrics import known_threshold
 from nmcil.store.files import Tensors, with_prefix_removed
@@ -38,6 +39,9 @@ def has_sums(learnt: LearnerState) -> bool:
 
 
 class Ridge(Finetune):
+    settings_class = RidgeSettings
+    settings: RidgeSettings
+
     def learn(self) -> LearnerState:
         if not (self.before and has_sums(self.before)):
             self.require_exemplars()
@@ -56,7 +60,9 @@ class Ridge(Finetune):
         else:
             self.descend(network := self.fixed_network())
             graph, steps = network.extractors[0].graph(), network.time_steps
-        graph = with_feature_layer(graph, steps, self.calibration_samples(), self.settings)
+        graph = with_feature_layer(
+            graph, steps, self.calibration_samples(), self.settings.random_features, self.settings.max_spikes
+        )
         return Extractor(graph, steps).to(self.processes.device).eval().requires_grad_(False)
 
 
@@ -84,6 +90,7 @@ class RidgeModel:
         self, extractors: list[Extractor], session: Session, like: Tensor, state: Tensors | None = None
     ) -> None:
         self.extractors, self.session, self.x, state = extractors, session, like[:0], state or {}
+        self.settings = RidgeSettings.of(session.settings)
         width, none = (
             sum(extractor.feature_count for extractor in extractors),
             like.new_zeros(0, dtype=torch.long),
@@ -93,7 +100,7 @@ class RidgeModel:
         features = state.get("features", like.new_zeros(0, width)).float()
         self.rows = Rows(features, state.get("labels", none), state.get("groups", none))
         self.background = state.get("background", features[:0]).float()
-        if not state and (count := session.settings.background_samples):
+        if not state and (count := self.settings.background_samples):
             self.background = self.features_of(background_samples(like, count))
 
     @classmethod
@@ -164,9 +171,7 @@ class RidgeModel:
         samples = len(self.counts) ** 2 / float(
             (1 / self.counts).sum()
         )  # as many equal ones would tell as much
-        solution = sums.solve(
-            self.session.settings.ridge_penalty, LEAST_PENALTY * features.shape[1] / samples
-        )
+        solution = sums.solve(self.settings.ridge_penalty, LEAST_PENALTY * features.shape[1] / samples)
         outputs = solution.held_out(features, targets, weights, related_rows(groups, labels))
         if self.counts.max() >= UNEVEN * self.counts.min() and targets.any(0).all():
             # Without its only sample, a class would seem weaker than it is.
@@ -200,7 +205,7 @@ class RidgeModel:
         )
 
     def _make_room(self) -> None:
-        settings, labels, classes = self.session.settings, self.rows.labels, len(self.counts)
+        settings, labels, classes = self.settings, self.rows.labels, len(self.counts)
         chosen = _some_of_each(labels[self.exemplars], class_quota(settings, classes))
         self.x, self.exemplars = self.x[chosen], self.exemplars[chosen]
         if len(labels) - len(self.exemplars) > MOST_ROWS:

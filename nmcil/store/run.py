@@ -11,7 +11,7 @@ from torch import Tensor
 from export.model import Graph
 from export.model.storing import put_together
 from hw_sim.errors import InputError
-from nmcil.config.resolve import validate
+from nmcil.config.validation import validate
 from nmcil.data import InputFormat, Samples, sample_fingerprints
 from nmcil.data.samples import join
 from nmcil.execution.network import Network, linear

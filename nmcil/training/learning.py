@@ -9,9 +9,10 @@ import numpy as np
 from export.text import some_of
 from hw_sim.errors import InputError
 from nmcil.config.registry import METHODS, methods
-from nmcil.config.resolve import canonical, validate
-from nmcil.config.settings import Settings
-from nmcil.data import class_key
+from nmcil.config.resolve import canonical
+from nmcil.config.settings import NetworkSettings, Settings, TaskSettings, names_in
+from nmcil.config.validation import BUILT_IN, check_names, plug_in_settings, setting_names, validate
+from nmcil.data import DataOptions, class_key
 from nmcil.data.account import log_warnings
 from nmcil.data.load import HELD_OUT
 from nmcil.errors import Interrupted, OutOfMemory, UnreachableBudget
@@ -25,14 +26,13 @@ from nmcil.training.sides import keep_sides
 from nmcil.training.trainer import AfterTask, Trainer
 
 FEW_SAMPLES = 20  # of a class: too few to train an extractor on
-# These made the run's network, its input format and its first tasks, and `learn` cannot change them.
-_FIXED = {
-    *("data", "tasks", "first_task_classes", "class_order", "classes", "domain_shift", "first_task_length"),
-    *("backbone", "width", "stem_stride", "batch_norm", "time_steps", "dt", "chip", "stages", "weights"),
-    *("neuron", "decay", "threshold", "reset", "max_spikes", "synaptic_decay", "floor", "random_features"),
-    *("normalize", "image_size", "color_mode", "frames", "binning", "bin_width", "binary_events", "encoding"),
-    *("sensor_size", "sample_rate", "bands", "clip_seconds", "series_channels", "first_task_milestones"),
+# These say how to read one source. The other options make the run's input format.
+_READING = {
+    *("test_fraction", "test_pattern", "class_folders", "channel_axis"),
+    *("time_unit", "event_columns", "event_chip", "series"),
 }
+# `learn` cannot change these, nor a setting that is marked as frozen.
+_FIXED = names_in(TaskSettings, NetworkSettings, DataOptions) - _READING
 
 
 def learn_task(
@@ -79,11 +79,7 @@ def learn_task(
             show_data(replace(loaded, notes=(*loaded.notes, *notes)), resolved, is_first=False)
         # An update's labels cannot be told from its data alone, so `fit` should not look for that again.
         source = source_of(None if updated else data, loaded)
-        if changes := {
-            k: v
-            for k, v in resolved.model_dump(mode="json").items()
-            if getattr(resolved, k) != getattr(run.settings, k)
-        }:
+        if changes := resolved.changes_from(run.settings):
             source["settings"] = changes
         try:
             Trainer(run, writer, processes, quiet, resolved).learn(task, task.classes, source, after_task)
@@ -116,21 +112,28 @@ def _suits_a_probe(task: Task, run: Run) -> bool:
 
 def settings_for_task(run: Run, changes: dict[str, Any]) -> Settings:
     """The run's settings with those that one `learn` changes."""
-    changes = canonical(changes)
+    changes, method = canonical(changes), run.settings.method
     if "method" in changes:
         changes["method"] = method = methods.name_of(changes["method"])
-        if method in METHODS and method != run.settings.method:
-            own_switches = {
-                name: Settings.model_fields[name].default for _, each in METHODS.values() for name in each
-            }
-            changes = own_switches | METHODS[method][1] | changes
-    resolved = validate(run.manifest["settings"] | changes)
-    if fixed := sorted(
-        name for name in _FIXED & changes.keys() if getattr(resolved, name) != getattr(run.settings, name)
-    ):
-        raise InputError(f"A run's {fixed[0]} is set when it is first trained, and `learn` cannot change it.")
-    starts_ridge = resolved.method == "ridge" and not _has_sums(run)
-    if resolved.background_samples != run.settings.background_samples and not starts_ridge:
+    if method in METHODS and method != run.settings.method:
+        defaults = dict(validate({}))
+        switches = {name: defaults[name] for _, each in METHODS.values() for name in each}
+        changes = switches | METHODS[method][1] | changes
+    plug_in = plug_in_settings(method)
+    check_names(changes, setting_names(plug_in))
+    resolved = validate(dict(run.settings) | changes, plug_in)
+    changed = resolved.changes_from(run.settings).keys() & dict(run.settings).keys()
+    frozen = {
+        name
+        for each in (*BUILT_IN.values(), plug_in)
+        for name, field in each.model_fields.items()
+        if field.frozen
+    }
+    if fixed := changed & (_FIXED | frozen):
+        raise InputError(
+            f"A run's {min(fixed)} is set when it is first trained, and `learn` cannot change it."
+        )
+    if "background_samples" in changed and (method != "ridge" or _has_sums(run)):
         raise InputError(
             "background_samples counts only when the method ridge first takes over. Leave it out."
         )

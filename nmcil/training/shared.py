@@ -24,7 +24,8 @@ def load(source: Any, settings: Settings, like: InputFormat | None, processes: P
 
 
 def check_classes(settings: Settings, data: Data, classes: int) -> None:
-    methods.find(settings.method).check(settings, classes)
+    method = methods.find(settings.method)
+    method.check(method.settings_class.of(settings), classes)
     check_chip(settings, data.input, classes)
 
 

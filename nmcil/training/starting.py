@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from nmcil.backbones.pretrained.resnet import imagenet_format
 from nmcil.config.identity import unmarked
 from nmcil.config.registry import backbones, is_same_choice
 from nmcil.config.resolve import IN_MEMORY, is_nir_file, resolve_settings
-from nmcil.config.settings import Settings
+from nmcil.config.settings import BudgetSettings, Settings, SpeedSettings, names_in
 from nmcil.config.suited import suited_preset
 from nmcil.data import Data
 from nmcil.errors import Interrupted
@@ -27,9 +28,9 @@ from nmcil.training.shared import check_classes, leader_writing, load, source_of
 from nmcil.training.trainer import AfterTask, Trainer
 
 # These change where the data is or what work is kept, and a resumed run keeps its own.
-_FREE_ON_RESUME = {"data", "cache_mb", "checkpoint_seconds", "frozen_views"}
+_FREE_ON_RESUME = {"data", *names_in(SpeedSettings)}
 # These act after a task's training, so an unfinished run can take new ones and lose nothing.
-_BUDGET = {"target", "energy", "cores", "flash", "ram", "instructions", "fit_effort"}
+_BUDGET = names_in(BudgetSettings)
 
 
 def train_run(
@@ -66,7 +67,7 @@ def train_run(
     return Run(path)
 
 
-def choose_preset(data: Any, settings: dict[str, Any], out: str | Path | None, resume: bool) -> str | None:
+def choose_preset(data: Any, settings: Mapping[str, Any], out: str | Path | None, resume: bool) -> str | None:
     """The preset for a user who names none."""
     is_resumed = resume and out is not None and Path(out, MANIFEST).is_file()
     return suited_preset(data, settings, Run(out).settings if is_resumed else None)
@@ -166,8 +167,7 @@ def _start(
 
 def _changed_settings(run: Run, settings: Settings) -> set[str]:
     """A run without a finished task takes any change, and an unfinished one a new budget."""
-    names = set(Settings.model_fields) - _FREE_ON_RESUME
-    changed = {name for name in names if getattr(run.settings, name) != getattr(settings, name)}
+    changed = settings.changes_from(run.settings).keys() - _FREE_ON_RESUME
     for name in changed & {"method", "backbone"}:
         if is_same_choice(getattr(run.settings, name), getattr(settings, name)):
             changed.remove(name)
@@ -175,7 +175,7 @@ def _changed_settings(run: Run, settings: Settings) -> set[str]:
     if run.tasks and refused:
         name = min(refused)
         raise InputError(
-            f"{run.path} was started with {name} = {getattr(run.settings, name)}, not {getattr(settings, name)}. "
-            "Repeat its own command to resume it, or choose another --out."
+            f"{run.path} was started with {name} = {getattr(run.settings, name, None)}, "
+            f"not {getattr(settings, name)}. Repeat its own command to resume it, or choose another --out."
         )
     return changed

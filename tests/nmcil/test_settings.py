@@ -1,15 +1,20 @@
+import inspect
 import re
+import typing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import torch
+from pydantic import TypeAdapter
+from support.snippets import run_script
 
 import nmcil
+from nmcil.api.keywords import SettingKeywords
 from nmcil.config.energy import parse_energy
 from nmcil.config.resolve import named_class_order, parse_assignments, resolve_settings
-from nmcil.config.settings import Settings
+from nmcil.config.validation import ARGUMENTS, BUILT_IN, setting_names
 from nmcil.data import load_data
 from nmcil.loop.optimiser import Optimiser
 from nmcil.loop.tasks import plan_tasks, stream
@@ -157,4 +162,30 @@ def test_energies_that_are_refused(text):
 def test_every_setting_is_documented():
     docs = Path(__file__).parents[2] / "docs"
     named = set(re.findall(r"`(\w+)`", (docs / "settings.md").read_text() + (docs / "data.md").read_text()))
-    assert set(Settings.model_fields) <= named
+    assert setting_names() <= named
+
+
+def test_the_keywords_that_an_editor_offers_are_the_settings():
+    def choices(kind):
+        if typing.get_origin(kind) is typing.Literal:
+            return set(typing.get_args(kind))
+        return {choice for inner in typing.get_args(kind) for choice in choices(inner)}
+
+    keywords = SettingKeywords.__annotations__
+    assert keywords.keys() == setting_names() - {"data"}  # which is an argument
+    fields = {name: field for each in BUILT_IN.values() for name, field in each.model_fields.items()}
+    for name in keywords.keys() - {"method", "backbone"}:
+        assert choices(keywords[name]) == choices(fields[name].annotation), name
+        TypeAdapter(keywords[name]).validate_python(fields[name].default, strict=True)
+
+
+def test_no_setting_can_take_the_name_of_an_argument():
+    commands = nmcil.train, nmcil.learn, nmcil.inspect
+    arguments = {name for command in commands for name in inspect.signature(command).parameters}
+    assert arguments - {"data", "settings"} == ARGUMENTS
+    assert not ARGUMENTS & setting_names()
+
+
+def test_presets_and_inspect_import_no_torch(tmp_path):
+    script = "import sys, nmcil; nmcil.presets(); nmcil.inspect('digits'); print('torch' in sys.modules)"
+    assert run_script(script, tmp_path).split() == ["False"]

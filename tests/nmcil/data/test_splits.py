@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from hw_sim.errors import InputError
-from nmcil.config.resolve import validate
+from nmcil.config.validation import validate
 from nmcil.data import DataOptions, Samples, load_data, sample_fingerprints
 from nmcil.data.related import groups_of, relations
 from nmcil.data.splitting import hold_out
