@@ -10,14 +10,12 @@ import json
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import nmcil
 from benchmarks.measure import print_table
-from nmcil.compress.judge import Judge
 
 SAMPLES = 500
 FASHION = {"tasks": 5, "stem_stride": 2, "epochs": 5}  # and by default 20 validation samples a class
@@ -43,8 +41,6 @@ ALTERNATIVES = {
         "bdt-smt-mlp": BDT_SMT | {"backbone": "mlp", "width": 256, "time_steps": 2},
     },
 }
-FIXED_SIZE = ["bdt-smt", "derpp", "icarl"]
-TEN_TASK_EPOCHS = [6, 30]  # the preset's, and enough for the fixed-size methods to gain from
 
 
 @contextlib.contextmanager
@@ -139,16 +135,6 @@ def fits(out, names, seeds):
     print_table(FIT_HEADINGS, rows)
 
 
-def causes(out):
-    """What the earlier tasks' data gives on Fashion-MNIST: more samples to judge on, or more to relearn on."""
-    run = train(out, *RUNS["Fashion-MNIST"][:2], **FASHION)["run"]
-    results = {"Both": fit(out, run, "fashion-0", max_drop=1)}
-    results["Neither: --no-earlier-data"] = fit(out, run, "fashion-neither", max_drop=1, earlier_data=False)
-    with patch.object(Judge, "hold_back", lambda _, spare: spare):
-        results["Only to relearn on"] = fit(out, run, "fashion-relearn", max_drop=1)
-    print_table(FIT_HEADINGS, [fit_row(name, result) for name, result in results.items()])
-
-
 def alternatives(out, plot):
     """All on the same 2,000 validation samples, since those are what fit's curve is measured on."""
     run = train(out, "alade-mnist", "mnist")["run"]
@@ -182,62 +168,19 @@ def alternatives(out, plot):
     print_table(["Way", "Validation accuracy at µJ"], rows)
 
 
-def ten_tasks(out, width):
-    def row(name, run):
-        files = nmcil.export(run["run"], task="all")["files"]
-        peak = max(cost(file["path"])["energy_j"] for file in files)
-        return [
-            name,
-            f"{1e6 * peak:.1f}",
-            run["tasks"][-1]["weights"],
-            *(f"{run[k]:.1f}" for k in ("average_incremental_accuracy", "last_accuracy")),
-            f"{run['tasks'][-1]['validation_accuracy']:.1f}",
-        ]
-
-    rows = []
-    for epochs in TEN_TASK_EPOCHS:
-        ten = {"tasks": 10, "epochs": epochs}
-        free = train(out, "cifar100-small", f"ten-free-{epochs}", **ten)
-        first = nmcil.profile(free["run"], task=1, targets=["loihi"])["targets"]["loihi"]["energy_j"]
-        budget = {"target": "loihi", "energy": f"{2e6 * first:.1f}uJ", "fit_effort": 0.3}
-        runs = {
-            "alade, no budget": free,
-            f"alade under {budget['energy']}": train(
-                out, "cifar100-small", f"ten-budget-{epochs}", **ten, **budget
-            ),
-        }
-        for method in FIXED_SIZE:
-            label = f"ten-{method}-{width}-{epochs}"
-            runs[f"{method}, width {width}"] = train(
-                out, "cifar100-small", label, method=method, width=width, **ten
-            )
-        rows += [[epochs, *row(name, run)] for name, run in runs.items()]
-    print_table(
-        ["Epochs", "Ten tasks", "Highest µJ", "Weights", "Average incremental", "Last", "Last, validation"],
-        rows,
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["fits", "causes", "alternatives", "ten-tasks"])
+    parser.add_argument("part", choices=["fits", "alternatives"])
     parser.add_argument("--out", type=Path, help="by default a temporary folder")
     parser.add_argument("--run", action="append", choices=RUNS, help="for fits: only this one")
     parser.add_argument("--seed", action="append", type=int, help="for fits: by default 0, 1 and 2")
     parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--plot", type=Path, default=Path("docs/images/alternatives.png"))
-    parser.add_argument(
-        "--width", type=int, default=24, help="of the fixed-size methods, to match the budget"
-    )
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         out = options.out or Path(scratch)
         out.mkdir(parents=True, exist_ok=True)
         if options.part == "fits":
             fits(out, options.run or RUNS, options.seed or range(3))
-        elif options.part == "causes":
-            causes(out)
-        elif options.part == "alternatives":
-            alternatives(out, options.plot)
         else:
-            ten_tasks(out, options.width)
+            alternatives(out, options.plot)

@@ -12,8 +12,6 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 import nmcil
 from benchmarks.measure import print_table, spread
-from export.backends.c import model
-from export.backends.c.activity import stored_values
 from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
@@ -33,12 +31,6 @@ KINDS = {"spiking": {}, "relu": {"neuron": "relu", "max_spikes": 1, "firing_pena
 # A layer gets the figure of the next larger fan-in, which is in its favour.
 CMSIS_NN = {27: 4.09, 144: 2.33, 288: 1.93, np.inf: 1.73}
 CMSIS_NN_DENSE = 1.97
-PURPOSES = {
-    "Listing": ("listed", "word in use"),
-    "Windows": ("window", "batch", "block", "copied", "column", "shortening"),
-    "Weights": (" event",),
-    "Neurons": ("neuron", "fire_", "integrate", "spike"),
-}
 PHOTO_CLASSES = 0, 9, 20, 22, 28, 39, 40, 86  # apple, bottle, chair, clock, cup, keyboard, lamp, telephone
 SHOTS, DRAWS = 10, 5
 
@@ -172,7 +164,7 @@ def draw(axes, title, points):
 
 
 def networks(out):
-    """Whether each is exact, what it costs, how near the model comes, and where the model sees it spent."""
+    """Whether each is exact, what it costs, and how near the model comes."""
     runs = {
         "`mnist-mcu`": train_width(out, "mnist-mcu", "spiking", 6),
         "`nmnist-mcu`": train_width(out, "nmnist-mcu", "spiking", 64),
@@ -180,7 +172,7 @@ def networks(out):
         "`digits`": train(out, "digits", "resnet"),
         "`sounds`": train(out, "sounds", "fsdd", data="fsdd"),
     }
-    sizes, shares = [], []
+    sizes = []
     for label, run in runs.items():
         trained, verified = Trained(run, bits=8), nmcil.verify(folder_of(run), run)
         real, modelled = costs(trained), costs(trained, measure=False)
@@ -194,11 +186,6 @@ def networks(out):
             f"{real['ram_bytes'] / 1000:.1f}",
         )
         sizes.append([label, *figures, ", ".join(errors), " and ".join(map(str, identical))])
-        first = real["instructions_by_layer"]
-        heard = [name for name in first if name != INPUT and hears_input(trained.graph, name)]
-        shares.append(
-            [label, f"{sum(first[name] for name in heard) / real['instructions']:.0%}", *purposes(trained)]
-        )
     print_table(
         [
             "Network",
@@ -210,24 +197,6 @@ def networks(out):
         ],
         sizes,
     )
-    print_table(["Network", "First layers", *PURPOSES, "The rest"], shares)
-
-
-def hears_input(graph, name):
-    return any(INPUT in graph.sources[source] for source in graph.sources.get(name, ()))
-
-
-def purposes(trained):
-    graph, form = trained.graph, trained.metadata.input
-    program = compile_graph(graph, form, trained.metadata.time_steps)
-    raw = choose_samples(trained, trained.run, samples=20).raw
-    spent = dict.fromkeys([*PURPOSES, None], 0.0)
-    for turns in model.stage_turns(program, stored_values(program, graph, form, raw)):
-        for name, count in turns.items():
-            found = (key for key, words in PURPOSES.items() if any(word in name for word in words))
-            purpose = None if name.startswith(("pool", "pass")) else next(found, None)
-            spent[purpose] += model.instructions({name: count})
-    return [f"{each / sum(spent.values()):.0%}" for each in spent.values()]
 
 
 def photos(out):

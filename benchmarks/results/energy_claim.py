@@ -17,23 +17,23 @@ def main(out):
     run = nmcil.train("cifar100-small", out=out, resume=True, quiet=True, **NETWORK, **BRIEFLY)
     profile = nmcil.profile(run["run"], targets=["rolls", "loihi", "cmos45"], samples=200)
     counts, targets = profile["per_sample"], profile["targets"]
-    twin = targets["cmos45"]["non_spiking"]
-    fp32, int8 = twin["baselines"]
+    baseline = targets["cmos45"]["non_spiking"]
+    fp32, int8 = baseline["baselines"]
     print(
         f"Accuracy {run['last_accuracy']:.1f}%; {counts['spikes'] / counts['neuron_updates']:.1%} firing; "
         f"{quantity(counts['synaptic_ops'])} synaptic operations, {quantity(counts['macs'])} MACs; "
-        f"the twin has {quantity(twin['macs'])} MACs; {targets['loihi']['cores']} Loihi cores.\n"
+        f"the baseline has {quantity(baseline['macs'])} MACs; {targets['loihi']['cores']} Loihi cores.\n"
     )
-    # The first layer multiplies pixels, in every step, and pays the paper's price for a MAC as the twin does.
+    # The first layer multiplies pixels, in every step, and pays the paper's price for a MAC too.
     spikes_j, first_layer_j = counts["synaptic_ops"] * PAPER_OPERATION_J, counts["macs"] * PAPER_MAC_J
     cases = {
-        "The paper's two prices": (spikes_j + first_layer_j, twin["macs"] * PAPER_MAC_J),
-        "The same, with the first layer left out": (spikes_j, twin["macs"] * PAPER_MAC_J),
-        "45 nm with memory traffic, twin in fp32": (targets["cmos45"]["energy_j"], fp32["energy_j"]),
-        "45 nm with memory traffic, twin in int8": (targets["cmos45"]["energy_j"], int8["energy_j"]),
-        "Loihi, against the paper's price for the twin": (
+        "The paper's two prices": (spikes_j + first_layer_j, baseline["macs"] * PAPER_MAC_J),
+        "The same, with the first layer left out": (spikes_j, baseline["macs"] * PAPER_MAC_J),
+        "45 nm with memory traffic, baseline in float32": (targets["cmos45"]["energy_j"], fp32["energy_j"]),
+        "45 nm with memory traffic, baseline in int8": (targets["cmos45"]["energy_j"], int8["energy_j"]),
+        "Loihi, against the paper's price for a MAC": (
             targets["loihi"]["energy_j"],
-            twin["macs"] * PAPER_MAC_J,
+            baseline["macs"] * PAPER_MAC_J,
         ),
     }
     rows = [

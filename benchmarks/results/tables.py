@@ -25,7 +25,6 @@ BDT_ABLATION = {
     "cls-er with BDT": ({"method": "bdt-smt", "transported_share": 1}, "36.89 / 30.84"),
     "bdt-smt": ({"method": "bdt-smt"}, "38.05 / 33.08"),
 }
-FROZEN_VIEWS = {"fresh views": 0, "alade": 2}  # the preset has two
 TABLES = {
     "s-mnist": (
         LAST,
@@ -38,27 +37,8 @@ TABLES = {
             ("P-MNIST", "bdt-smt-permuted-mnist", 3, {}, 87.13),
         ],
     ),
-    "spiking-mnist": (
-        LAST,
-        [
-            ("bdt-smt", "bdt-smt-mnist-spiking", 3, {}, "-"),
-            ("no shift", "bdt-smt-mnist-spiking", 3, {"augment": False}, "-"),
-        ],
-    ),
-    "alade": (
-        INCREMENTAL,
-        [
-            ("digits", "digits", 1, {}, "-"),
-            ("MNIST", "alade-mnist", 1, {}, "-"),
-            ("N-MNIST", "alade-nmnist", 1, {"data": "nmnist_frames.npz"}, "-"),
-            ("CIFAR-100", "alade-cifar100-cpu", 1, {}, "75.42 / 63.13"),
-        ],
-    ),
+    "alade": (INCREMENTAL, [("CIFAR-100", "alade-cifar100-cpu", 1, {}, "75.42 / 63.13")]),
     "bdt-ablation": (LAST, [(k, "cifar100-small", 3, *v) for k, v in BDT_ABLATION.items()]),
-    "frozen-views": (
-        INCREMENTAL,
-        [(label, "cifar100-small", 3, {"frozen_views": views}, "-") for label, views in FROZEN_VIEWS.items()],
-    ),
 }
 
 
