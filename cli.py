@@ -277,28 +277,36 @@ def evaluate(
     source: Annotated[Text, Argument(metavar="RUN|FILE", help=NEWEST)] = None,
     data: TestData = None,
     task: Task = None,
+    dt: Dt = None,
+    reset: Reset = None,
+    bin_width: BinWidth = None,
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Measure accuracy by class, and list the confusions and the mistakes."""
-    finish("evaluate", nmcil.evaluate(named(source), data, task=task), verbose, as_json)
+    result = nmcil.evaluate(named(source), data, task=task, dt=dt, reset=reset, bin_width=bin_width)
+    finish("evaluate", result, verbose, as_json)
 
 
 @app.command()
 def predict(
-    source: Annotated[str, Argument(metavar="RUN|FILE", help="A run, or an exported file.")],
+    source: Annotated[str, Argument(metavar="RUN|FILE", help="A run, an export or a NIR file.")],
     inputs: Annotated[list[str], Argument(metavar="INPUT", help="Images, recordings, arrays or folders.")],
     task: Task = None,
+    dt: Dt = None,
+    reset: Reset = None,
+    bin_width: BinWidth = None,
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Name the nearest class of each input, and say whether it is known."""
-    finish("predict", nmcil.predict(source, inputs, task=task), verbose, as_json)
+    result = nmcil.predict(source, inputs, task=task, dt=dt, reset=reset, bin_width=bin_width)
+    finish("predict", result, verbose, as_json)
 
 
 @app.command("export")
 def export(
-    run: Annotated[Text, Argument(metavar="RUN|FILE.nir", help=NEWEST)] = None,
+    run: Annotated[Text, Argument(metavar="RUN|FILE", help=NEWEST)] = None,
     format: Annotated[
         Text,
         Option(
@@ -367,7 +375,7 @@ def verify(
 
 @app.command()
 def profile(
-    source: Annotated[Text, Argument(metavar="RUN|FILE.nir", help=NEWEST)] = None,
+    source: Annotated[Text, Argument(metavar="RUN|FILE", help=NEWEST)] = None,
     task: Tasks = None,
     targets: Annotated[
         list[str] | None,

@@ -64,7 +64,7 @@ def folder_of(run):
 
 def costs(trained, measure=True):
     batch = next(choose_samples(trained, trained.run, samples=100).batches())
-    return CFolder.costs(trained.graph, trained.metadata, batch, measure)
+    return CFolder.costs(trained, batch, measure)
 
 
 def kernel(_):

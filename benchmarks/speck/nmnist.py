@@ -110,7 +110,7 @@ def as_recorded(folder):
     files = files[mixed_order(len(files))]
     recordings = (np.column_stack([each.on, each.y, each.x]) for each in map(read_recording, files))
     classes = np.array(folder.metadata.class_names)[
-        simulate_events(folder.graph, recordings).outputs.argmax(1)
+        simulate_events(folder.nir_graph, recordings).outputs.argmax(1)
     ]
     return 100 * np.mean(classes == [file.parent.name for file in files])
 

@@ -1,14 +1,15 @@
-"""What a back end answers: what it cannot run, how to write a graph, and how to run what it wrote."""
+"""What a back end answers: what it cannot run, how to write a model, and how to run what it wrote."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from export.model import Graph, Shape
-from export.model.metadata import Header, Metadata
-from export.model.trace import Batch, Runner, Trace
+from export.model import Graph, Model
+from export.model.trace import Batch, Runner
+from export.passes import lower
 
 
 @dataclass(frozen=True)
@@ -32,32 +33,31 @@ class Consumer:
     most_samples: int | None = None  # for one that is slow, such as an emulator
 
 
-class Backend(ABC):
-    """The class writes lowered graphs. An instance is something that it wrote, opened."""
+class Backend(Model, ABC):
+    """The class writes models. An instance is something that it wrote, opened as a Model."""
 
     suffix: ClassVar[str] = ""  # of its file; none for a folder
     target: ClassVar[str | None] = None  # the device that runs it, for `profile` and `fit`
     bits: ClassVar[int | None] = None  # the precision that it needs the weights rounded to
-    own_arithmetic: ClassVar[bool] = (
-        False  # its device computes otherwise than the run, so it is its own reference
-    )
+    own_arithmetic: ClassVar[bool] = False  # its device computes unlike the run, so it is its own reference
     named: ClassVar[bool] = False  # `write` takes a `name` for its symbols
-    learns: ClassVar[bool] = (
-        False  # `write` takes `examples`, raw samples and their labels, to go on learning from
-    )
+    learns: ClassVar[bool] = False  # `write` takes labelled `examples` to go on learning from
     advice: ClassVar[str] = ""  # a sentence on how to get a network without obstacles
     variants: ClassVar[tuple[str, ...]] = ()  # the flags of the header that it honours
 
-    path: Path
-    header: Header | None  # None for another framework's file
-    input_shape: Shape
-    outputs: int
-    neurons: int
-    dt: float | None
+    is_foreign = False  # another framework wrote it, so its header is made up and has no checksum
     trusted = False  # whether code in it may be built and run although nmcil would not write that code
 
     @abstractmethod
-    def __init__(self, path: Path, dt: float | None = None) -> None: ...
+    def __init__(self, path: Path) -> None: ...
+
+    @abstractmethod
+    def read_graph(self) -> Graph:
+        """The network in it. An InputError says why it cannot be read as a graph of ours."""
+
+    @cached_property
+    def graph(self) -> Graph:  # type: ignore[override]
+        return lower(self.read_graph())
 
     @classmethod
     def wrote(cls, path: Path) -> bool:
@@ -66,27 +66,23 @@ class Backend(ABC):
 
     @classmethod
     @abstractmethod
-    def obstacles(cls, graph: Graph, header: Header) -> list[Obstacle]:
+    def obstacles(cls, model: Model) -> list[Obstacle]:
         """The nodes that it cannot express."""
 
     @classmethod
     @abstractmethod
-    def write(cls, graph: Graph, header: Header, path: Path) -> None:
-        """Writes a graph that has no obstacles, with the header sealed over its `digests`."""
+    def write(cls, model: Model, path: Path) -> None:
+        """Writes a model that has no obstacles, with the header sealed over its `digests`."""
 
     @classmethod
-    def approximations(cls, graph: Graph, header: Header) -> list[str]:
+    def approximations(cls, model: Model) -> list[str]:
         """Where it only comes close."""
         return []
 
     @classmethod
-    def costs(cls, graph: Graph, header: Header, samples: Batch, measure: bool = True) -> dict[str, Any]:
+    def costs(cls, model: Model, samples: Batch, measure: bool = True) -> dict[str, Any]:
         """What it knows of its `target` beyond the simulator, as keys for `profile`. Without `measure`, quickly."""
         return {}
-
-    @abstractmethod
-    def trace(self, batch: Batch, record: bool = False) -> Trace:
-        """Runs it. With `record`, the spikes come too, where it can show them."""
 
     def as_written(self, rounded: Runner) -> Runner:
         """What gives its results, for `export` to measure. `rounded` runs the graph that it was written from."""
@@ -99,6 +95,9 @@ class Backend(ABC):
     @abstractmethod
     def digests(self) -> dict[str, str]:
         """A hash of each part, by name."""
+
+    def matches_checksum(self) -> bool:
+        return self.header.sealed(self.digests()).checksum == self.header.checksum
 
     def changes(self) -> list[str] | None:
         """A sentence for each way in which it differs from what nmcil wrote, if it can tell more than its checksum."""
@@ -115,8 +114,3 @@ class Backend(ABC):
     @abstractmethod
     def reference(self) -> tuple[str, Runner]:
         """What defines its results where there is no run: a description, and a way to run that."""
-
-    @property
-    def metadata(self) -> Metadata | None:
-        """The header, if it came from a run."""
-        return self.header if isinstance(self.header, Metadata) else None

@@ -15,7 +15,7 @@ import numpy as np
 from export.backends.backend import Backend
 from export.backends.chain import BITS
 from export.backends.stream import Stream
-from export.model import Graph
+from export.model import Graph, Model
 from export.model.metadata import KEY, Header, digest, parse_header
 from export.model.trace import Batch
 from hw_sim.errors import InputError
@@ -33,9 +33,8 @@ class Bundle(Backend):
     scripts: ClassVar[tuple[Path, ...]] = ()
     bits = BITS
     own_arithmetic = True
-    header: Header
 
-    def __init__(self, path: Path, dt: float | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         with self._reading():
             description, arrays = path / f"{self.chip}.json", path / f"{self.chip}.npz"
@@ -49,8 +48,7 @@ class Bundle(Backend):
                 # Under NumPy 2.0 and 2.1, an earlier release stored this keyword as an array.
                 self.arrays = {name: stored[name] for name in stored if name != "allow_pickle"}
             assert header is not None
-            self.header, self.dt, self.neurons = header, header.dt, header.neurons
-            self.input_shape, self.outputs = header.ends
+            self.header = header
             self.logit_scale = float(self.description["logit_scale"])
             self.open()
 
@@ -58,20 +56,19 @@ class Bundle(Backend):
         """Reads what is the chip's own. A ValueError means that the folder is damaged."""
 
     @classmethod
-    def tune(cls, graph: Graph, header: Header, examples: Batch) -> dict[str, Any]:
+    def tune(cls, model: Model, examples: Batch) -> dict[str, Any]:
         """Further arguments for `write`, chosen on labelled samples in a mixed order."""
         return {}
 
     @classmethod
-    def holding(cls, graph: Graph, header: Header, **tuning: Any) -> Self:
+    def holding(cls, model: Model, **tuning: Any) -> Self:
         """The folder that `write` would give, in memory, so that what is measured is what is written."""
         with TemporaryDirectory() as scratch:
-            cls.write(graph, header, path := Path(scratch, cls.chip), **tuning)
+            cls.write(model, path := Path(scratch, cls.chip), **tuning)
             return cls(path)
 
-    @property
-    def known_threshold(self) -> float | None:
-        return self.metadata.known_threshold if self.metadata else None
+    def read_graph(self) -> Graph:
+        raise InputError(f"{self.path} holds only the chip's integers. Give what it was exported from.")
 
     @abstractmethod
     def stream(self, samples: Batch, seconds: np.ndarray | None = None) -> Stream:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.backends.backend import Obstacle
-from export.model import INPUT, Graph, Neuron, Pool, Shape, Sum, Synapses
-from export.model.metadata import Header, Metadata
+from export.model import INPUT, Model, Neuron, Pool, Shape, Sum, Synapses
 from export.model.rounding import weight_step
 from hw_sim.chip.fit import Fit
 
@@ -26,13 +25,13 @@ class Link:
     pool: Pool | None = None
 
 
-def read_chain(graph: Graph, header: Header) -> tuple[list[Link], list[Obstacle]]:
+def read_chain(model: Model) -> tuple[list[Link], list[Obstacle]]:
     """The layers of a lowered graph, and what keeps it from being such a row. If anything does, they are partial."""
     links: list[Link] = []
-    obstacles = []
-    if isinstance(header, Metadata) and header.input.kind != "events":
+    obstacles, graph = [], model.graph
+    if model.input and model.input.kind != "events":
         obstacles.append(Obstacle(INPUT, "is analog, and the chip takes only events"))
-    if (header.bits or 0) > BITS:
+    if (model.header.bits or 0) > BITS:
         obstacles += [Obstacle(name, f"has weights of more than {BITS} bits") for name in graph.synapses]
     if forks := [name for name, listeners in graph.listeners.items() if len(listeners) > 1]:
         return [], [*obstacles, Obstacle(forks[0], "feeds several layers, and only a chain is written")]

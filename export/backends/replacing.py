@@ -62,19 +62,19 @@ def remove_unchanged(path: Path) -> None:
 
 def own_files(export: Backend) -> dict[Path, bool]:
     """The files of an export, and whether each is known to be as nmcil wrote it."""
-    path, header = export.path, export.header
+    path = export.path
     if isinstance(export, CFolder):
         return {path / name: unchanged for name, unchanged in export.unchanged().items()}
     files, unchanged = [path], False
     with contextlib.suppress(InputError):  # a part is missing
-        unchanged = header is not None and header.sealed(export.digests()).checksum == header.checksum
+        unchanged = export.matches_checksum()
     # The checksum of a file covers what it computes, and not the notes that someone may have added.
     if isinstance(export, Bundle):
         names = f"{export.chip}.json", f"{export.chip}.npz", *(script.name for script in export.scripts)
         files = [path / name for name in names]
     elif isinstance(export, NirFile):
-        notes = any(node.metadata for node in export.graph.nodes.values())
-        unchanged = unchanged and export.graph.metadata.keys() == {KEY} and not notes
+        notes = any(node.metadata for node in export.nir_graph.nodes.values())
+        unchanged = unchanged and export.nir_graph.metadata.keys() == {KEY} and not notes
     elif isinstance(export, OnnxFile):
         model = onnx.load(path, "protobuf", load_external_data=False)
         unchanged = unchanged and len(model.metadata_props) == 1 and not model.doc_string

@@ -18,7 +18,7 @@ RESERVED = (INPUT, "output", "join")
 MAX_WRITTEN_OUT = 2**26  # weights of a matrix that stands for another node
 
 
-def import_graph(network: Network, dt: float | None) -> Graph:
+def import_nir(network: Network, dt: float | None) -> Graph:
     """Nodes keep their names. One that has no counterpart is refused by name."""
     nodes = Program(network, dt, analog_input=False).nodes  # checks dt against every node
     shape = network.input.shape

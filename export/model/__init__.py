@@ -1,6 +1,7 @@
-"""The one description of a network: typed nodes and their sources, in numpy alone."""
+"""The one description of a network: a Model, and its graph of typed nodes. It needs only numpy."""
 
 from export.model.graph import INPUT, OUTPUT, Graph
+from export.model.model import Model
 from export.model.nodes import Conv, Dense, Input, Neuron, Node, Norm, Output, Pool, Shape, Sum, Synapses
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "Dense",
     "Graph",
     "Input",
+    "Model",
     "Neuron",
     "Node",
     "Norm",

@@ -6,9 +6,10 @@ from typing import Any, TypedDict
 from export.backends import BACKENDS
 from export.backends.bundle import Bundle
 from export.backends.stream import ChipFigures
+from export.model import Model
 from export.wording import interval
 from hw_sim.errors import InputError
-from nmcil.measuring.models import Model, Source, metadata_of, open_model
+from nmcil.measuring.models import Source, open_model
 from nmcil.measuring.pricing import on_chip, tuning
 from nmcil.measuring.samples import choose_samples, logits_of, run_of
 from nmcil.measuring.trained import Trained
@@ -37,7 +38,7 @@ class Mistake(TypedDict):
 
 class EvalResult(TypedDict):
     source: str
-    task: int
+    task: int | None  # None for another framework's network
     data: str
     samples: int
     independent_samples: float  # fewer, if some are related
@@ -55,23 +56,34 @@ class EvalResult(TypedDict):
 
 
 @displayed
-def evaluate(source: Source = None, data: Any = None, *, task: int | None = None) -> EvalResult:
+def evaluate(
+    source: Source = None,
+    data: Any = None,
+    *,
+    task: int | None = None,
+    dt: float | None = None,
+    reset: str | None = None,
+    bin_width: str | None = None,
+) -> EvalResult:
     """Accuracy in percent, in all and by class, the confusion matrix, and the samples that were wrong.
 
     Without `data`, the run's test samples are used. Samples of classes that the network lacks are `skipped`,
     and those that the run was trained on are left out too. A folder for a chip takes them back to back.
+    Another framework's network, converted or not, takes arrays [samples, steps, ...] or recordings, and its
+    classes are the indices of its outputs. `dt`, `reset` and `bin_width` are as in `profile`.
     """
-    model = open_model(source, task)
-    metadata = metadata_of(model)
-    chosen = choose_samples(model, run_of(model), data)
+    model = open_model(source, task, dt, reset)
+    chosen = choose_samples(model, run_of(model), data, bin_width=bin_width)
+    labels, names = chosen.labels, model.class_names
+    if labels is None:
+        raise InputError(
+            f"The test samples of task {model.task} were erased by `forget`. Give some with --data."
+            if data is None
+            else f"The labels do not name outputs of {model.path}. Number them from 0 to {model.outputs - 1}."
+        )
     folder = _for_chip(model)
     stream = on_chip(folder, chosen, timed=False) if folder else None
     logits = stream.logits if stream and folder is model else logits_of(model, chosen)
-    labels, names = chosen.labels, metadata.class_names
-    if labels is None:
-        raise InputError(
-            f"The test samples of task {metadata.task} were erased by `forget`. Give some with --data."
-        )
     pairs = Counter(zip(labels.tolist(), logits.argmax(1).tolist(), strict=True))
     confusions: list[Confusion] = [
         {"actual": names[actual], "predicted": names[predicted], "samples": count}
@@ -80,7 +92,7 @@ def evaluate(source: Source = None, data: Any = None, *, task: int | None = None
     ]
     return {
         "source": str(model.path),
-        "task": metadata.task,
+        "task": model.task,
         "data": chosen.origin,
         "samples": len(chosen),
         "independent_samples": chosen.independent,
@@ -112,6 +124,6 @@ def _for_chip(model: Model) -> Bundle | None:
     if not isinstance(model, Trained):
         return model if isinstance(model, Bundle) else None
     backend = BACKENDS.get(model.run.settings.chip or "")
-    if backend and issubclass(backend, Bundle) and not backend.obstacles(model.graph, model.header):
-        return backend.holding(model.graph, model.header, **tuning(backend, model))
+    if backend and issubclass(backend, Bundle) and not backend.obstacles(model):
+        return backend.holding(model, **tuning(backend, model))
     return None

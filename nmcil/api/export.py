@@ -4,24 +4,25 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from export.atomic import staging
-from export.backends import BACKENDS, Backend, NirFile
+from export.backends import BACKENDS, Backend
 from export.backends.bundle import Bundle
 from export.backends.c.naming import check_name
+from export.backends.nir.writer import simulate
 from export.backends.replacing import Occupied, put_in_place
-from export.model import Graph
-from export.model.metadata import Header
+from export.model import Model
 from export.model.trace import Trace
+from export.passes.rounding import convert
 from export.text import some_of
 from hw_sim.errors import InputError, unknown
 from nmcil.measuring.chip_trial import try_on_chip
 from nmcil.measuring.comparison import Comparison
-from nmcil.measuring.converted import Converted
 from nmcil.measuring.models import Source, check_no_reset, is_run, open_export
 from nmcil.measuring.samples import choose_samples, probes
 from nmcil.measuring.trained import Trained, chosen_tasks, open_run
@@ -46,7 +47,7 @@ class ExportedFile(TypedDict):
     accuracy_after: NotRequired[float | None]  # of what was written; None if that cannot be run here
     samples: NotRequired[int]
     chip: NotRequired[str]  # that `accuracy_after` was simulated on, with no reset between the samples
-    # Another framework's, beside the original on random events
+    # A converted file, beside the original on random input
     agreement: NotRequired[float | None]
     largest_error: NotRequired[float | None]
     warnings: NotRequired[list[str]]  # reasons why the file may not be the network that was trained
@@ -77,8 +78,8 @@ def export(
 
     `out` names the file or a folder. Without a `format`, its suffix decides, or else NIR is written.
     `bits` rounds the weights, `plain` leaves out what only serves importers' faults, and `streaming` gives one
-    ONNX step. `name` starts the symbols of C. In place of a run, it converts a NIR file or graph that is stepped
-    by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
+    ONNX step. `name` starts the symbols of C. In place of a run, it converts an export, or another framework's NIR
+    file or graph. That is stepped by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
     `overwrite` replaces another export at the same path, but never a file that someone has changed.
     """
     format, backend = _backend(format, out)
@@ -90,17 +91,14 @@ def export(
             raise InputError("--name is for the format c. Leave it out.")
         check_name(name)
     naming = {"name": name} if name else {}
-    ending = f"-{bits}bit" * (bits is not None) + "".join(
-        f"-{word}" for word in [*variants, *naming.values()]
-    )
+    words = [*variants, *naming.values()]
+    ending = "".join(f"-{word}" for word in (words if bits is None else [f"{bits}bit", *words]))
     ending += backend.suffix or f"-{format}"
     bits = backend.bits if bits is None else bits
     if not is_run(run):
         file = open_export(run, dt, reset)
-        if not isinstance(file, NirFile) or task is not None:
-            raise InputError(
-                f"{file.path} is not a run. Only a NIR file can be converted, and it has no tasks."
-            )
+        if task is not None:
+            raise InputError(f"{file.path} holds one network. Leave the task out, or give the run's folder.")
         (path,) = _paths(out, file.path.parent, [f"{file.path.stem}-nmcil{ending}"], backend)
         return {
             "run": str(file.path),
@@ -164,13 +162,16 @@ def _export(
     overwrite: bool,
     **extras: Any,
 ) -> ExportedFile:
-    metadata, accuracy = trained.metadata.model_copy(update=variants), None
-    if issubclass(backend, Bundle) and not backend.obstacles(trained.graph, metadata):
+    model, accuracy = trained.with_header(**variants), None
+    if issubclass(backend, Bundle) and not backend.obstacles(model):
         trial = try_on_chip(trained, backend)
-        metadata, accuracy, extras = trial.metadata, trial.accuracy, extras | trial.tuning
-    if kept := trained.run.kept_samples(metadata.task) if backend.learns else None:
+        model = model.with_header(known_threshold=trial.known_threshold)
+        accuracy, extras = trial.accuracy, extras | trial.tuning
+    metadata = trained.metadata
+    if backend.learns:
+        kept = trained.run.kept_samples(metadata.task)
         extras["examples"] = kept.x, kept.y
-    with _writing(backend, trained.graph, metadata, path, overwrite, **extras) as size:
+    with _writing(backend, model, path, overwrite, **extras) as size:
         result: Any = {"path": str(path), "task": metadata.task, "classes": trained.outputs, "bytes": size}
         if metadata.bits is None:
             return result
@@ -186,13 +187,13 @@ def _export(
             "accuracy_before": trained.run.metrics["tasks"][metadata.task - 1]["accuracy"],
             "accuracy_after": accuracy,
             "samples": len(tested),
-            "approximations": backend.approximations(trained.graph, metadata),
+            "approximations": backend.approximations(model),
             **written.facts(),
         }
 
 
 def _convert(
-    file: NirFile,
+    file: Backend,
     bits: int | None,
     backend: type[Backend],
     path: Path,
@@ -200,27 +201,35 @@ def _convert(
     overwrite: bool,
     **extras: Any,
 ) -> ExportedFile:
-    if file.metadata:
-        raise InputError(
-            f"{file.path} came from a run, and would lose its classes and its input. Export that run."
-        )
-    converted = Converted(file, bits)
-    # Such a file does not say how many steps a sample has, so a format that would unroll them gets one.
-    header = converted.header.model_copy(update=variants | {"streaming": "streaming" in backend.variants})
-    with _writing(backend, converted.graph, header, path, overwrite, **extras) as size:
+    if file.metadata and not file.matches_checksum():  # a new checksum would hide that
+        raise InputError(f"{file.path} was changed after it was exported. Export its run instead.")
+    model, notes = convert(file, bits).with_header(**variants), []
+    if file.header.steps is None:  # so a format that would unroll the steps gets one
+        model = model.with_header(streaming="streaming" in backend.variants)
+    if issubclass(backend, Bundle):
+        model = (
+            model.with_header(known_threshold=None) if file.metadata else model
+        )  # the chip's logits differ
+        notes = [
+            f"Its accuracy there is unknown until `nmcil profile FILE --data SRC --target {backend.chip}` "
+            "measures it"
+        ]
+    with _writing(backend, model, path, overwrite, **extras) as size:
         written, figures = backend(path), {}
         with _measuring():
-            comparison, runner = Comparison(), written.as_written(converted.trace)
+            comparison, runner = Comparison(), written.as_written(partial(simulate, model.graph))
             for batch in probes(file).batches("Comparing", file.neurons):
-                expected = file.trace(batch).outputs
-                comparison.add(runner(batch), Trace(expected.reshape(*expected.shape[:2], -1)))
+                got, expected = runner(batch), file.trace(batch).outputs
+                if expected.shape[1] == 1:
+                    got = Trace(got.logits[:, None])
+                comparison.add(got, Trace(expected.reshape(*expected.shape[:2], -1)))
             figures = comparison.to_json()
-        result: Any = {"path": str(path), "task": None, "classes": file.outputs, "bytes": size}
+        result: Any = {"path": str(path), "task": file.task, "classes": file.outputs, "bytes": size}
         return result | {
             "agreement": figures.get("agreement"),
             "largest_error": figures.get("largest_error"),
-            "warnings": file.warnings,
-            "approximations": backend.approximations(converted.graph, header),
+            "warnings": list(file.warnings),
+            "approximations": backend.approximations(model) + notes,
             **written.facts(),
         }
 
@@ -236,13 +245,11 @@ def _measuring() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _writing(
-    backend: type[Backend], graph: Graph, header: Header, path: Path, overwrite: bool, **extras: Any
+    backend: type[Backend], model: Model, path: Path, overwrite: bool, **extras: Any
 ) -> Iterator[int]:
     """Writes whole or not at all, and gives the size in bytes. Other exports to the path wait for the block."""
-    if obstacles := backend.obstacles(graph, header):
-        others = [
-            name for name, other in BACKENDS.items() if other.suffix and not other.obstacles(graph, header)
-        ]
+    if obstacles := backend.obstacles(model):
+        others = [name for name, other in BACKENDS.items() if other.suffix and not other.obstacles(model)]
         raise InputError(
             f"This format cannot hold the network exactly: {some_of(list(map(str, obstacles)), 2)}. "
             f"{backend.advice} Export it as {' or '.join(others)} instead.".replace("  ", " ")
@@ -250,7 +257,7 @@ def _writing(
     # A folder's draft lies inside it, since the folder may be a mount point or the only one open to the user.
     with staging(path, inside=not backend.suffix) as drafts:
         draft = drafts / (path.name if backend.suffix else "folder")
-        backend.write(graph, header, draft, **extras)
+        backend.write(model, draft, **extras)
         size = sum(file.stat().st_size for file in drafts.rglob("*") if file.is_file())
         put_in_place(backend, draft, path, overwrite)
         yield size

@@ -89,7 +89,7 @@ def _standing(model: Trained, samples: SampleSet) -> Standing:
         "accuracy": run.metrics["tasks"][task - 1]["accuracy"],
         "samples": sum(_by_class(run, task)["class_samples"]),
         "target": target.name,
-        "energy_j": price(model.graph, model.header, samples, [target]).targets[target.name]["energy_j"],
+        "energy_j": price(model, samples, [target]).targets[target.name]["energy_j"],
     }
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 import hw_sim
 from export.backends import NirFile, backend_of_target
+from export.model import Model
+from export.passes.rounding import convert
 from hw_sim.errors import InputError
 from nmcil.measuring.budget import target_source
-from nmcil.measuring.converted import Converted
-from nmcil.measuring.models import Model, Source, is_run, open_model
+from nmcil.measuring.models import Source, is_run, open_model
 from nmcil.measuring.pricing import CHIP_TARGETS, Targets, ask_backends, load_targets, price
 from nmcil.measuring.samples import SampleSet, as_events, choose_samples, looks_like_spikes, run_of
 from nmcil.measuring.trained import Trained, chosen_tasks, open_run
@@ -57,7 +58,7 @@ def profile(
     reset: str | None = None,
     bin_width: str | None = None,
 ) -> ProfileResult | ProfilesByTask:
-    """The counts and costs of a run's network, or of a NIR file or graph. With task="all", a list in `tasks`.
+    """The counts and costs of a run's network, an export, or a NIR graph. With task="all", a list in `tasks`.
 
     Floats in `input` are analog values, and cost MACs. With `events` they are counts of spikes.
     """
@@ -90,22 +91,19 @@ def _usual(source: Source) -> list[str]:
 
 
 def profile_model(model: Model, samples: SampleSet, targets: Targets) -> ProfileResult:
-    if isinstance(model, Trained):
-        measured = price(model.graph, model.header, samples, targets, "Profiling", trained=model)
-    elif isinstance(model, NirFile):
+    if isinstance(model, NirFile):  # as it is, since it may hold more than a graph of ours can
         batches = (batch.values for batch in samples.batches("Profiling"))
-        measured = hw_sim.profile(model.graph, batches, dt=model.dt, steps=samples.steps, targets=targets)
+        measured = hw_sim.profile(model.nir_graph, batches, dt=model.dt, steps=samples.steps, targets=targets)
         measured.warnings.extend(model.warnings)
         if any(chip.firmware for chip in load_targets(targets)):
-            converted = Converted(model)
-            ask_backends(measured, converted.graph, model.header or converted.header, samples)
+            ask_backends(measured, convert(model), samples)
         else:
             _ask_chips(measured, model, samples)
     else:
-        raise InputError(f"{model.path} is not a NIR file. Profile its run, or a NIR export of it.")
+        measured = price(model, samples, targets, "Profiling")
     result: Any = {
         "source": str(model.path),
-        "task": model.metadata.task if model.metadata else None,
+        "task": model.task,
         "data": samples.origin,
         "skipped": samples.skipped,
         "seen_in_training": samples.seen,
@@ -119,12 +117,11 @@ def _ask_chips(profile: hw_sim.Profile, file: NirFile, samples: SampleSet) -> No
     for name, estimate in profile.targets.items():
         if estimate["runs"] and (backend := backend_of_target(name)):
             try:
-                converted = Converted(file, backend.bits)
+                converted = convert(file, backend.bits)
             except InputError:  # the chip may run more than we convert, such as loops
                 return
-            header = file.header or converted.header
-            if not backend.obstacles(converted.graph, header):
-                ask_backends(replace(profile, targets={name: estimate}), converted.graph, header, samples)
+            if not backend.obstacles(converted):
+                ask_backends(replace(profile, targets={name: estimate}), converted, samples)
 
 
 def profile_run(run: Run, task: int, targets: Targets, samples: int) -> ProfileResult:

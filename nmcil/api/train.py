@@ -15,8 +15,8 @@ from nmcil.api.run_result import RunResult
 from nmcil.config.resolve import is_nir_file, resolve_settings
 from nmcil.errors import Interrupted
 from nmcil.loop.processes import join_processes
+from nmcil.measuring.backbone import register_backbone
 from nmcil.measuring.budget import keep_target, keep_within_budget
-from nmcil.measuring.converted import register_backbone
 from nmcil.metrics import Metrics
 from nmcil.show.notebook import Displayable
 from nmcil.store.files import MANIFEST, json_bytes, remove_reports

@@ -12,9 +12,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
-from export.backends import NirFile
 from export.backends.backend import Backend, Consumer
 from export.backends.bundle import Bundle
+from export.model import Model
 from export.model.metadata import Metadata
 from export.model.trace import Batch, Runner, Trace
 from export.text import some_of
@@ -75,11 +75,7 @@ def verify(
     """
     exported = open_export(file, dt, reset)
     exported.trusted = trust
-    if (
-        input is not None
-        and exported.suffix != ".nir"
-        and not (exported.header and exported.header.streaming)
-    ):
+    if input is not None and exported.suffix != ".nir" and not exported.header.streaming:
         raise InputError(
             f"{exported.path} has a fixed number of steps. Give its samples as data, not as an input array."
         )
@@ -98,19 +94,20 @@ def verify(
     if not exported.distrust():  # which each consumer gives as its reason not to run
         problems += _run_trials(trials, reference, chosen.batches("Verifying", exported.neurons))
 
-    exact = exported.own_arithmetic or bool(trained and trained.metadata.exact and input is None)
+    is_exact = trained and trained.header.exact and exported.header.exact and input is None
+    exact = exported.own_arithmetic or bool(is_exact)
     verdicts = {trial.consumer.name: trial.verdict(exact) for trial in trials}
     return {
         "file": str(exported.path),
         "run": str(found.path) if found else None,
-        "task": exported.metadata.task if exported.metadata else None,
+        "task": exported.task,
         "reference": description,
         "data": chosen.origin,
         "samples": len(chosen),
         "exact": exact,
         "consumers": verdicts,
         "problems": problems,
-        "warnings": exported.warnings if isinstance(exported, NirFile) else [],
+        "warnings": list(exported.warnings),
         "passed": not problems and {each["status"] for each in verdicts.values()} - {"not run"} == {"passed"},
     }
 
@@ -199,24 +196,24 @@ def _reference(trained: Trained) -> tuple[str, Runner]:
 
 def _changes(file: Backend, trained: Trained | None) -> list[str]:
     """Finds a changed value even if it changes no spike on these samples."""
-    header, metadata = file.header, file.metadata
-    if header is None and trained is None:
+    metadata = file.metadata
+    if file.is_foreign and trained is None:
         return []
     if metadata and trained and metadata.network_id != trained.metadata.network_id:
         return [f"The file was exported from another network than task {metadata.task} of {trained.path}."]
     if (changes := file.changes()) is not None:
         return changes
-    digests = file.digests()
-    if header and header.sealed(digests).checksum == header.checksum:
+    if file.matches_checksum():
         return []
     if trained is None:
         return ["The file was changed after it was exported: its checksum differs."]
+    digests = file.digests()
     header = metadata or trained.metadata.model_copy(
         update={"plain": not any(n.endswith("_link") for n in digests)}
     )
     chosen = tuning(type(file), trained) if isinstance(file, Bundle) else {}
     with TemporaryDirectory() as folder:
-        file.write(trained.graph, header, again := Path(folder, f"again{file.suffix}"), **chosen)
+        file.write(Model(trained.graph, header), again := Path(folder, f"again{file.suffix}"), **chosen)
         expected = type(file)(again).digests()
     changed = sorted(name for name in digests | expected if digests.get(name) != expected.get(name))
     if not changed and metadata is None:

@@ -9,6 +9,7 @@ import numpy as np
 import hw_sim
 from export.atomic import write_atomically
 from export.backends import backend_of_target
+from export.model import Model
 from export.model.metadata import Metadata
 from export.passes import lower
 from hw_sim.errors import InputError
@@ -124,7 +125,7 @@ def pricer(
         names = class_names or [str(n).zfill(_LONG_NAME) for n in range(network.classifier.out_features)]
         header = Metadata(task=1, time_steps=steps, class_names=names, input=form, neurons=0, network_id="")
         inputs = sample_set("samples", samples, None, form, steps)
-        profile = price(graph, header, inputs, [chip], measure=measure)
+        profile = price(Model(graph, header), inputs, [chip], measure=measure)
         return _cost(profile.targets[chip.name], chip)
 
     return cost_of

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from export.backends.bundle import Bundle
-from export.model.metadata import Metadata
 from hw_sim.errors import InputError
 from nmcil.measuring.pricing import on_chip, tuning
 from nmcil.measuring.samples import choose_samples, logits_of, own_threshold
@@ -17,16 +16,16 @@ MOST_LOST = 5  # points of accuracy, beyond two standard errors
 
 @dataclass(frozen=True)
 class Trial:
-    metadata: Metadata  # with a threshold for `known` in the chip's own logits
+    known_threshold: float | None  # in the chip's own logits
     tuning: dict[str, Any]  # for `write`
     accuracy: float  # on the test samples, back to back
 
 
 def try_on_chip(trained: Trained, backend: type[Bundle]) -> Trial:
     """Refuses a network that would stall the chip, or do much worse there than it did as trained."""
-    graph, metadata, tested = trained.graph, trained.metadata, choose_samples(trained, trained.run)
+    tested = choose_samples(trained, trained.run)
     chosen = tuning(backend, trained)
-    folder = backend.holding(graph, metadata, **chosen)
+    folder = backend.holding(trained, **chosen)
     stream = on_chip(folder, tested)
     if stream.broken:
         raise InputError(stream.broken[0].remark)
@@ -35,8 +34,7 @@ def try_on_chip(trained: Trained, backend: type[Bundle]) -> Trial:
     if (before - after).mean() - 2 * (before - after).std() / np.sqrt(len(tested)) > MOST_LOST:
         raise InputError(
             f"On {backend.chip.title()}, with samples back to back, the accuracy would fall from "
-            f"{before.mean():.1f}% to {after.mean():.1f}%. {backend.approximations(graph, metadata)[0]}. "
+            f"{before.mean():.1f}% to {after.mean():.1f}%. {backend.approximations(trained)[0]}. "
             f"Train it again with the preset {backend.chip} and that preset's neuron. If you did, raise epochs."
         )
-    threshold = own_threshold(folder, trained.run)
-    return Trial(metadata.model_copy(update={"known_threshold": threshold}), chosen, float(after.mean()))
+    return Trial(own_threshold(folder, trained.run), chosen, float(after.mean()))

@@ -7,12 +7,11 @@ from typing import TypeAlias, TypeVar
 import nir
 
 from export.backends import Backend, NirFile, backend_of_path
-from export.model.metadata import Metadata
+from export.model import Model
 from hw_sim.errors import InputError
 from nmcil.measuring.trained import Trained, chosen_tasks, open_run
 from nmcil.store.run import Run
 
-Model = Trained | Backend
 Opened = TypeVar("Opened", bound=Model)
 Source: TypeAlias = str | Path | Run | nir.NIRGraph | None
 
@@ -43,7 +42,7 @@ def open_export(source: Source, dt: float | None = None, reset: str | None = Non
     if backend is NirFile:
         return _check_dt(NirFile(path, dt, reset), dt)
     check_no_reset(path, reset)
-    return _check_dt(backend(path, dt), dt)
+    return _check_dt(backend(path), dt)
 
 
 def open_model(
@@ -54,19 +53,9 @@ def open_model(
         check_no_reset(run.path, reset)
         return _check_dt(Trained(run, chosen_tasks(run, task)[-1]), dt)
     file = open_export(source, dt, reset)
-    if task is not None and str(task) != str(file.metadata and file.metadata.task):
+    if task is not None and str(task) != str(file.task):
         raise InputError(f"{file.path} holds one network. Leave the task out, or give the run's folder.")
     return file
-
-
-def metadata_of(model: Model) -> Metadata:
-    if model.metadata is None:
-        what = "it" if isinstance(model, NirFile) and not model.header else "the NIR file that it came from"
-        raise InputError(
-            f"{model.path} has no nmcil metadata on its classes and its input, since it is not from a run. "
-            f"`nmcil profile` measures {what}, given --dt and --data."
-        )
-    return model.metadata
 
 
 def check_no_reset(path: Path, reset: str | None) -> None:
@@ -77,6 +66,6 @@ def check_no_reset(path: Path, reset: str | None) -> None:
 
 
 def _check_dt(model: Opened, dt: float | None) -> Opened:
-    if model.header and dt not in (None, model.dt):
+    if dt not in (None, model.dt):
         raise InputError(f"{model.path} is stepped by dt = {model.dt}, not {dt}. Leave dt out.")
     return model

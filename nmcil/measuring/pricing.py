@@ -12,8 +12,9 @@ from export.backends import backend_of_target
 from export.backends.bundle import Bundle
 from export.backends.nir.writer import simulated
 from export.backends.stream import Stream, mixed_order
-from export.model import Graph
-from export.model.metadata import DT, Header, Metadata
+from export.model import Model
+from export.model.format import InputFormat
+from export.model.metadata import DT
 from export.model.trace import Batch
 from hw_sim.errors import InputError
 from nmcil.config.settings import Settings
@@ -36,45 +37,29 @@ def default_target(settings: Settings) -> str:
 
 
 def price(
-    graph: Graph,
-    header: Header,
-    samples: SampleSet,
-    targets: Targets,
-    label: str = "",
-    measure: bool = True,
-    trained: Trained | None = None,
+    model: Model, samples: SampleSet, targets: Targets, label: str = "", measure: bool = True
 ) -> hw_sim.Profile:
-    """Runs a lowered graph in the simulator, and then asks the back ends. Without `measure` they only model.
-
-    `trained` is where the graph comes from, if that is a run.
-    """
+    """Runs the model's graph in the simulator, and then asks the back ends. Without `measure` they only estimate."""
     batches = (batch.values for batch in samples.batches(label))
-    profile = hw_sim.profile(simulated(graph), batches, dt=DT, steps=samples.steps, targets=targets)
-    ask_backends(profile, graph, header, samples, measure, trained)
+    profile = hw_sim.profile(simulated(model.graph), batches, dt=DT, steps=samples.steps, targets=targets)
+    ask_backends(profile, model, samples, measure)
     return profile
 
 
-def ask_backends(
-    profile: hw_sim.Profile,
-    graph: Graph,
-    header: Header,
-    samples: SampleSet,
-    measure: bool = True,
-    trained: Trained | None = None,
-) -> None:
+def ask_backends(profile: hw_sim.Profile, model: Model, samples: SampleSet, measure: bool = True) -> None:
     """Where we write for a target, its back end has the last word on whether it `runs`, and adds its costs."""
     for name, estimate in profile.targets.items():
         if not (backend := backend_of_target(name)):
             continue
-        if obstacles := backend.obstacles(graph, header):
+        if obstacles := backend.obstacles(model):
             estimate["runs"], first = False, obstacles[0]
             blocking = {"feature": "export", "layers": [first.node], "message": f"{first}.", "blocks": True}
             estimate["unsupported"].append(blocking)
             continue
         most = min(BACKEND_SAMPLES, BACKEND_VALUES // samples.raw[0].size + 1)
-        estimate |= {"runs": True} | backend.costs(graph, header, samples.whole(most), measure)
+        estimate |= {"runs": True} | backend.costs(model, samples.whole(most), measure)
         if measure and issubclass(backend, Bundle):
-            folder = backend.holding(graph, header, **(tuning(backend, trained) if trained else {}))
+            folder = backend.holding(model, **tuning(backend, model))
             stream = on_chip(folder, samples)
             estimate |= {
                 backend.key: stream.figures,
@@ -84,24 +69,26 @@ def ask_backends(
             estimate["fits"] = not estimate["broken_limits"]
 
 
-def tuning(backend: type[Bundle], trained: Trained) -> dict[str, Any]:
+def tuning(backend: type[Bundle], model: Model) -> dict[str, Any]:
     """What a chip's back end chooses on the samples that the run keeps, none of which are for testing."""
-    kept = trained.run.kept_samples(trained.metadata.task)
+    if not isinstance(model, Trained):
+        return {}
+    kept = model.run.kept_samples(model.task)
     if not len(kept):
         return {}
     kept = kept[mixed_order(len(kept))]
-    return backend.tune(trained.graph, trained.header, Batch(kept.x, labels=kept.y))
+    return backend.tune(model, Batch(kept.x, labels=kept.y))
 
 
 def on_chip(folder: Bundle, samples: SampleSet, timed: bool = True) -> Stream:
     """All the samples as one stream, so that every command gives the same figure. `timed` checks its rate too."""
-    seconds = _seconds(folder.metadata, samples) if timed else None
+    seconds = _seconds(folder.input, samples) if timed else None
     return folder.stream(samples.whole(len(samples)), seconds)
 
 
-def _seconds(metadata: Metadata | None, samples: SampleSet) -> np.ndarray | None:
+def _seconds(form: InputFormat | None, samples: SampleSet) -> np.ndarray | None:
     """How long each recording lasts. Frames of no fixed width do not say, so its file is read, if it is there."""
-    if not metadata or not (binning := metadata.input.binning):
+    if not form or not (binning := form.binning):
         return None
     if binning.bin_width:
         return binning.bin_width * np.array([_busy_frames(frames) for frames in samples.raw])

@@ -1,6 +1,5 @@
 """The samples that a network is run on, and their labels as output indices."""
 
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from export.model import Model
 from export.model.metadata import Metadata
 from export.model.trace import Batch
-from export.text import counted, some_of
+from export.text import some_of
 from hw_sim.errors import InputError
 from nmcil.config.validation import validate
 from nmcil.data import InputFormat, Samples, class_key, load_test_data
@@ -20,7 +20,7 @@ from nmcil.data.load import reading
 from nmcil.data.related import groups_of, relations
 from nmcil.data.samples import effective_count, join
 from nmcil.data.sources import is_published, read_source
-from nmcil.measuring.models import Model, metadata_of
+from nmcil.measuring.foreign import as_steps, output_indices
 from nmcil.measuring.trained import Trained, find_run
 from nmcil.metrics import known_threshold
 from nmcil.progress import track
@@ -88,14 +88,12 @@ class SampleSet:
 
 
 def sample_set(
-    origin: str, raw: np.ndarray, labels: np.ndarray | None, form: InputFormat, steps: int
+    origin: str, raw: np.ndarray, labels: np.ndarray | None, form: InputFormat | None, steps: int | None
 ) -> SampleSet:
-    """Raw samples of a network of ours. Event counts go in as they are, and so stay integers."""
-    return (
-        SampleSet(origin, raw, labels)
-        if form.kind == "events"
-        else SampleSet(origin, raw, labels, form, steps)
-    )
+    """Only analog samples are prepared. Event counts go in as they are, and so stay integers."""
+    if form and form.kind == "analog":
+        return SampleSet(origin, raw, labels, form, steps)
+    return SampleSet(origin, raw, labels)
 
 
 def logits_of(model: Model, chosen: SampleSet) -> np.ndarray:
@@ -130,7 +128,7 @@ def choose_samples(
     if data is not None and metadata:
         chosen = _labelled(data, metadata, run, bin_width)
     elif data is not None:
-        chosen = _labelled_for_stranger(data, model, bin_width)
+        chosen = _labelled_by_index(data, model, bin_width)
     elif run and metadata:
         held = run.typical_samples(metadata.task)
         labels = held.y if run.test_samples(metadata.task) else None
@@ -211,43 +209,29 @@ def _relatives(
     return seen | (links @ is_trained)[: len(test)], groups_of(links)[: len(test)]
 
 
-def _labelled_for_stranger(data: Any, model: Model, bin_width: str | None) -> SampleSet:
+def _labelled_by_index(data: Any, model: Model, bin_width: str | None) -> SampleSet:
     """Another framework's network takes arrays [samples, steps, ...] as they are, and recordings as frames."""
     settings = validate({"bin_width": bin_width, "normalize": False})
     with reading():
         found = read_source(data, True, settings, None)
     test, names = found.test, found.class_names
-    if bin_width or found.scale or test is None or test.x.shape[2:] != model.input_shape:
+    x = None if bin_width or found.scale or test is None else as_steps(test.x, model)
+    if x is None:
         test, names, form = load_test_data(data, settings)
-        if form.kind != "events" or model.input_shape not in (form.shape, (math.prod(form.shape),)):
+        x = as_steps(test.x, model, form) if form.kind == "events" else None
+        if x is None:
             raise InputError(
                 f"{_name(data)} holds {form.noun} of shape {list(form.shape)}, and {model.path} does not say how "
                 "to prepare those. Save its input in each step as x [samples, steps, "
                 f"{', '.join(map(str, model.input_shape))}], with the labels as y, in an .npz file. "
-                "Without labels, give that array with --input."
+                "Without labels, `predict` takes that array, and so does --input."
             )
-    check_values(_name(data), test.x)
-    raw = test.x.reshape(*test.x.shape[:2], *model.input_shape)
-    outputs = _outputs_of(names, model.outputs, are_folders=test.names is not None)
-    chosen = SampleSet(f"test samples of {_name(data)}", raw, None if outputs is None else outputs[test.y])
-    return as_events(chosen) if _are_counts(raw) else chosen
-
-
-def _outputs_of(names: list[str], outputs: int, are_folders: bool) -> np.ndarray | None:
-    """Each class's output, if that can be told. Folders are numbered as torchvision numbers them."""
-    numbers = [int(name) for name in names if name.isdecimal()]
-    if len(names) == outputs:
-        keys = numbers if len(numbers) == len(names) else names if are_folders else range(outputs)
-        return np.argsort(np.argsort(keys))
-    if len(numbers) == len(names) and max(numbers) < outputs:
-        return np.array(numbers)
-    logging.getLogger("nmcil").warning(
-        "The data's %s cannot be matched to the network's %s, so there is no accuracy. Label each sample with "
-        "the index of its output, from 0.",
-        counted(len(names), "class"),
-        counted(outputs, "output"),
-    )
-    return None
+    assert test is not None
+    check_values(_name(data), x)
+    outputs = output_indices(names, model.outputs, are_folders=test.names is not None)
+    labels = None if outputs is None else outputs[test.y]
+    chosen = SampleSet(f"test samples of {_name(data)}", x, labels, names=test.names)
+    return as_events(chosen) if _are_counts(x) else chosen
 
 
 def _array(model: Model, source: str | Path | np.ndarray, samples: int | None) -> SampleSet:
@@ -295,11 +279,10 @@ def _some(names: list[str]) -> str:
 
 def own_threshold(model: Model, run: Run) -> float | None:
     """The threshold for `known`, from this model's own logits on the run's validation samples."""
-    held_out = join(run.held_out("validation", metadata_of(model).task)).x
+    held_out = join(run.held_out("validation", model.task)).x
     return known_threshold(raw_logits(model, held_out).max(1).tolist()) if len(held_out) else None
 
 
 def raw_logits(model: Model, raw: np.ndarray) -> np.ndarray:
     """[samples, classes] of raw samples."""
-    metadata = metadata_of(model)
-    return logits_of(model, sample_set("inputs", raw, None, metadata.input, metadata.time_steps))
+    return logits_of(model, sample_set("inputs", raw, None, model.input, model.header.steps))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from export.model import OUTPUT
-from export.model.metadata import DT, Metadata, digest
+from export.model import OUTPUT, Model
+from export.model.metadata import Metadata, digest
 from export.model.trace import Batch, Trace
 from export.passes import lower
 from export.passes.rounding import is_exact, round_input, round_weights
@@ -20,13 +20,15 @@ from nmcil.store.run import RUNS, Run
 SAMPLES_FOR_STEP = 256
 
 
-class Trained:
+class Trained(Model):
     """The network after `task`, by default the last, as a lowered `graph`. With `bits`, its weights are integers.
 
     Its input is then rounded too: as `form` says, or else to a step that suits the run's samples.
     """
 
-    dt = DT
+    metadata: Metadata
+    task: int
+    input: InputFormat
 
     def __init__(
         self, run: Run, task: int | None = None, bits: int | None = None, form: InputFormat | None = None
@@ -43,17 +45,12 @@ class Trained:
                 run.input, (run.kept_samples(1) or run.kept_samples()).x[:SAMPLES_FOR_STEP]
             )
             exact = is_exact(self.graph, steps, _largest_input(run, task, form), form.step or 1)
-        self.input_shape, self.outputs, self.neurons = (
-            form.shape,
-            self.graph.size(OUTPUT),
-            self.graph.neuron_count,
-        )
-        self.header = self.metadata = Metadata(
+        self.header = Metadata(
             task=task or run.tasks,
             time_steps=steps,
             class_names=run.class_names(task),
             input=form,
-            neurons=self.neurons,
+            neurons=self.graph.neuron_count,
             bits=bits,
             exact=exact,
             network_id=network_id(run, task),

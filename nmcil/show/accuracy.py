@@ -17,7 +17,7 @@ def show_eval(result: Result, verbose: bool = False) -> None:
         say(counted(len(mistakes), "mistake") + "; --verbose lists them all" * (shown != mistakes) + ".")
         rows = [[short_path(each["input"]), each["actual"], each["predicted"]] for each in shown]
         show_table(["Input", "Class", "Taken for"], rows, left=(0, 1, 2))
-    say(f"{result['source']}, task {result['task']}, on the {result['data']}")
+    say(f"{_source(result)}, on the {result['data']}")
     accuracy, on_chip = (
         accuracy_of(result["accuracy"], result["samples"], result["independent_samples"]),
         result["on_chip"],
@@ -45,7 +45,7 @@ def show_left_out(result: Result) -> None:
 
 
 def show_predict(result: Result, verbose: bool = False) -> None:
-    say(f"{result['source']}, task {result['task']}", "bold")
+    say(_source(result), "bold")
     rows = [
         [each["input"], each["class"], percent(100 * each["probability"]), YES_NO[each["known"]]]
         + [f"{each['familiarity']:.2f}"] * verbose
@@ -56,6 +56,10 @@ def show_predict(result: Result, verbose: bool = False) -> None:
     )
     if strangers := sum(each["known"] is False for each in result["predictions"]):
         warn(f"{counted(strangers, 'input')} may belong to no class that the network knows.")
+
+
+def _source(result: Result) -> str:
+    return f"{result['source']}, task {result['task']}" if result["task"] else result["source"]
 
 
 def _show_matrix(result: Result) -> None:

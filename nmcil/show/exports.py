@@ -19,7 +19,7 @@ def show_export(result: Result, verbose: bool = False) -> None:
         say_whole(f"Wrote {file['path']} ({contents}, {quantity(file['bytes'], 'B')})")
         if file.get("agreement") is not None:
             say(
-                f"On random events it picks the same class as the NIR file for {percent(file['agreement'])}, "
+                f"On random input it picks the same class as the original for {percent(file['agreement'])}, "
                 f"with a largest error of {file['largest_error']:.2g}."
             )
         if "bits" in file:

@@ -20,7 +20,7 @@ from export.backends.speck.peer import without_driver
 from export.backends.stream import mixed_order
 from export.backends.xylo.folder import XyloFolder
 from export.backends.xylo.peer import in_xylosim
-from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model import INPUT, Conv, Dense, Graph, Model, Neuron, Pool, Sum
 from export.model.format import Binning
 from export.model.metadata import Conversion, Metadata
 from export.model.trace import Batch
@@ -125,7 +125,7 @@ def test_the_layers_are_trained_in_8_bits_and_nothing_has_a_bias(runs, chip):
 def test_under_the_same_floor_specks_cores_fire_as_the_run_does(runs):
     batch, trained = Batch(runs["speck"].test_samples().x), Trained(runs["speck"])
     ours = trained.trace(batch, record=True).spikes
-    stepped = SpeckFolder.holding(trained.graph, trained.header, floor=0).reference()[1](batch).spikes
+    stepped = SpeckFolder.holding(trained, floor=0).reference()[1](batch).spikes
     assert len(stepped) == len(ours) + 1
     for expected, got in zip(ours.values(), stepped.values(), strict=False):
         assert expected.any()
@@ -173,7 +173,7 @@ def test_speck_is_measured_with_no_reset_and_needs_its_floors_for_that(runs, tmp
 
 
 def test_in_training_a_sample_starts_from_the_membranes_of_the_one_before_it():
-    graph, _ = small_graph((1,), Dense(full(1, 1, value=0.25)), replace(IF, floor=0))
+    graph = small_model((1,), Dense(full(1, 1, value=0.25)), replace(IF, floor=0)).graph
     network = as_on_chip(Network([Extractor(graph, 1)], linear(torch.ones(1, 1))))
     counts = torch.tensor([3.0, 1, 2]).view(3, 1, 1)
     assert network.train()(counts).ravel().tolist() == [0, 1, 0]
@@ -217,11 +217,11 @@ def test_a_stream_mixes_samples_that_come_class_by_class():
 def test_sparse_events_get_a_higher_floor_than_dense_ones():
     """An output is excited by one input and inhibited by the other, and its class is the busier input."""
     weights = np.float32([[0.5, -0.5], [-0.5, 0.5]]).reshape(2, 2, 1, 1)
-    graph, header = small_graph((2, 1, 1), Conv(weights), replace(IF, floor=0))
+    model = small_model((2, 1, 1), Conv(weights), replace(IF, floor=0))
     labels, floors = np.random.default_rng(0).integers(2, size=64), []
     for weak, strong in (0, 3), (400, 440):
         counts = np.where(np.eye(2)[labels], strong, weak).reshape(-1, 1, 2, 1, 1)
-        floors.append(SpeckFolder.tune(graph, header, Batch(counts, labels=labels))["floor"])
+        floors.append(SpeckFolder.tune(model, Batch(counts, labels=labels))["floor"])
     assert floors[0] >= -0.5 and floors[1] <= -2
 
 
@@ -254,14 +254,14 @@ def for_camera(path, side, sensor=128, classes=3, binary=False):
     random = np.random.default_rng(0)
     first = Conv(random.random((2, 2, 8, 8), np.float32) / 8, stride=(8, 8))
     last = Dense(random.random((classes, 2 * (side // 8) ** 2), np.float32) / 2)
-    graph, _ = small_graph((2, side, side), first, IF, last)
+    graph = small_model((2, side, side), first, IF, last).graph
     binning = Binning(by="time", binary=binary)
     form = InputFormat(
         kind="events", shape=(2, side, side), frames=2, sensor_size=(sensor, sensor), binning=binning
     )
     names = list(map(str, range(classes)))
     header = Metadata(task=1, time_steps=2, class_names=names, input=form, neurons=1, network_id="")
-    SpeckFolder.write(graph, header, path)
+    SpeckFolder.write(Model(graph, header), path)
     return path
 
 
@@ -371,13 +371,13 @@ def test_the_array_that_numpy_2_0_added_to_a_folder_is_passed_over(chip, tmp_pat
     assert not nmcil.verify(file.parent, samples=2)["problems"]
 
 
-def small_graph(shape, *nodes):
+def small_model(shape, *nodes):
     graph, x = Graph(shape), INPUT
     for number, node in enumerate(nodes):
         x = graph.add(f"n{number}", node, *[x] * (2 if isinstance(node, Sum) else 1))
     graph = graph.finish(x)
-    return graph, Conversion(
-        source="test", neurons=graph.neuron_count, input_shape=shape, outputs=graph.size(x)
+    return Model(
+        graph, Conversion(source="test", neurons=graph.neuron_count, input_shape=shape, outputs=graph.size(x))
     )
 
 
@@ -394,9 +394,9 @@ def test_sinabs_follows_pools_floors_and_a_reset_to_zero(tmp_path):
     random = np.random.default_rng(0)
     weights = [(random.normal(0, 0.2, shape)).astype(np.float32) for shape in [(3, 2, 3, 3), (4, 27)]]
     first = Conv(weights[0], None, padding=(1, 1)), replace(IF, floor=-1, reset="zero")
-    graph, header = small_graph((2, 6, 6), *first, Pool("sum", (2, 2), (2, 2)), Dense(weights[1]), IF)
-    assert not SpeckFolder.obstacles(graph, header)
-    SpeckFolder.write(graph, header, tmp_path / "speck")
+    model = small_model((2, 6, 6), *first, Pool("sum", (2, 2), (2, 2)), Dense(weights[1]), IF)
+    assert not SpeckFolder.obstacles(model)
+    SpeckFolder.write(model, tmp_path / "speck")
     assert nmcil.verify(tmp_path / "speck")["consumers"]["sinabs"]["identical"]
 
 
@@ -423,7 +423,7 @@ def test_sinabs_follows_pools_floors_and_a_reset_to_zero(tmp_path):
     ],
 )
 def test_what_a_chip_cannot_run_is_named(chip, shape, nodes, message):
-    obstacles = FOLDERS[chip].obstacles(*small_graph(shape, *nodes))
+    obstacles = FOLDERS[chip].obstacles(small_model(shape, *nodes))
     assert re.search(message, " ".join(map(str, obstacles)))
 
 
@@ -440,7 +440,7 @@ def test_the_widest_backbone_fits_with_the_most_classes(backbone, shape):
     extractor = backbone(Builder(shape, settings))
     weight = np.random.default_rng(0).random((MOST_CLASSES[chip], extractor.size("output")), np.float32)
     nodes = (node for _, node, _ in extractor.inner())
-    assert FOLDERS[chip].obstacles(*small_graph(shape, *nodes, Dense(weight))) == []
+    assert FOLDERS[chip].obstacles(small_model(shape, *nodes, Dense(weight))) == []
 
 
 @both_chips
@@ -474,9 +474,7 @@ def test_learn_stops_where_the_outputs_are_used_up(runs, tmp_path):
 
 def test_saturation_is_reported(tmp_path, caplog):
     slow = replace(CUBA, decay=1 - 2**-7, synaptic_decay=1 - 2**-7)
-    XyloFolder.write(
-        *small_graph((4,), Dense(full(2, 4, value=-0.5)), slow, classifier(2)), tmp_path / "xylo"
-    )
+    XyloFolder.write(small_model((4,), Dense(full(2, 4, value=-0.5)), slow, classifier(2)), tmp_path / "xylo")
     counts = np.zeros((3, 50, 4), np.uint8)
     counts[1] = 15
     XyloFolder(tmp_path / "xylo").trace(Batch(counts))

@@ -11,8 +11,7 @@ import hw_sim
 import nmcil
 from export.backends import NirFile, OnnxFile
 from export.backends.nir.writer import simulated
-from export.importers.nir import import_graph
-from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool
+from export.model import INPUT, Conv, Dense, Graph, Model, Neuron, Pool
 from export.model.metadata import DT, Metadata
 from export.model.storing import put_together, take_apart
 from export.model.trace import Batch
@@ -50,11 +49,12 @@ def test_torch_the_kernels_the_simulator_and_onnxruntime_agree_exactly(tmp_path_
     np.testing.assert_array_equal(simulation.outputs, expected.outputs)
     for streaming in (False, True):
         path = tmp_path_factory.mktemp("onnx") / "graph.onnx"
-        OnnxFile.write(lowered, header(graph, steps, streaming=streaming), path)
+        OnnxFile.write(Model(lowered, header(graph, steps, streaming=streaming)), path)
         got = OnnxFile(path).trace(Batch(x))
         np.testing.assert_array_equal(
             got.outputs, expected.outputs if streaming else expected.logits[:, None]
         )
+        np.testing.assert_array_equal(in_torch(OnnxFile(path).graph, x).outputs, expected.outputs)
 
 
 @settings(max_examples=20)
@@ -67,11 +67,11 @@ def test_the_portable_form_is_exact_in_every_peer_and_converts_back(tmp_path_fac
     x = event_counts(graph, steps)
     expected = in_torch(graph, x)
     assume(any(spikes.any() for spikes in expected.spikes.values()))
-    assert NirFile.obstacles(lower(graph), header(graph, steps)) == []
-    NirFile.write(lower(graph), header(graph, steps), path)
+    assert NirFile.obstacles(Model(lower(graph), header(graph, steps))) == []
+    NirFile.write(Model(lower(graph), header(graph, steps)), path)
     file = NirFile(path)
     np.testing.assert_array_equal(file.trace(Batch(x)).outputs, expected.outputs)
-    np.testing.assert_array_equal(in_torch(import_graph(file.network, DT), x).outputs, expected.outputs)
+    np.testing.assert_array_equal(in_torch(file.graph, x).outputs, expected.outputs)
     consumers = nmcil.verify(path, input=x)["consumers"]
     assert [each.get("identical", each) for each in consumers.values()] == [True] * 3
 
@@ -97,16 +97,16 @@ def chain(*nodes):
 )
 def test_what_nir_cannot_hold_is_named(node, reason):
     graph = chain(("culprit", node))
-    (obstacle,) = NirFile.obstacles(graph, header(graph, 4))
+    (obstacle,) = NirFile.obstacles(Model(graph, header(graph, 4)))
     assert obstacle.node == "culprit"
     assert reason in obstacle.reason
 
 
 def test_plain_nir_says_integrate_and_fire_with_nirs_own_node(tmp_path):
     graph = chain(("neurons", Neuron(decay=1, threshold=3)))
-    NirFile.write(graph, header(graph, 5, plain=True), tmp_path / "plain.nir")
+    NirFile.write(Model(graph, header(graph, 5, plain=True)), tmp_path / "plain.nir")
     file, x = NirFile(tmp_path / "plain.nir"), event_counts(graph, 5)
-    assert type(file.graph.nodes["2_neurons"]).__name__ == "IF"
+    assert type(file.nir_graph.nodes["2_neurons"]).__name__ == "IF"
     np.testing.assert_array_equal(file.trace(Batch(x)).outputs, in_torch(graph, x).outputs)
     statuses = [each["status"] for each in nmcil.verify(file.path, input=x)["consumers"].values()]
     assert statuses == ["not run", "not run", "passed"]

@@ -10,7 +10,7 @@ from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import render
-from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Model, Neuron, Pool, Sum
 from export.model.metadata import Metadata
 from nmcil.data import InputFormat
 
@@ -154,7 +154,7 @@ def exported(folder, graph, form, **options):
         task=1, time_steps=form.frames or 1, class_names=names, input=form, neurons=0, bits=8, network_id=""
     )
     folder.mkdir(parents=True, exist_ok=True)
-    CFolder.write(graph, header, folder, **options)
+    CFolder.write(Model(graph, header), folder, **options)
     return folder
 
 

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-import hw_sim
 from export.backends.c.learning import classifier_shares
 from export.backends.c.program import Intake, Program
-from export.backends.nir.writer import simulated
+from export.backends.nir.writer import simulate
 from export.model import INPUT, Graph
 from export.model.format import InputFormat
-from export.model.metadata import DT
-from export.model.trace import Batch, Trace
+from export.model.trace import Batch
 
 VALUES_A_BATCH = 2**24
 
@@ -26,18 +24,12 @@ def mean_features(graph: Graph, form: InputFormat, steps: int, raw: np.ndarray) 
     )
 
 
-def simulate(graph: Graph, batch: Batch) -> Trace:
-    outputs = _simulation(graph, batch).outputs
-    return Trace(outputs.reshape(*outputs.shape[:2], -1))
-
-
 def stored_values(
     program: Program, graph: Graph, form: InputFormat | None, raw: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The maps that synapses read or neurons fill, as the C program holds them: [steps, samples, *sides]."""
     batch = _prepared(form, program.steps, raw)
-    samples, spikes = batch.values, _simulation(graph, batch, record=True).spikes
-    sent = {name.partition("_")[2]: each for name, each in spikes.items()}
+    samples, sent = batch.values, simulate(graph, batch, record=True).spikes
     read = {term.input.name for layer in program.layers for term in layer.terms if term.weights is not None}
     values = {}
     for name in (read | graph.neurons.keys()) - {INPUT}:
@@ -60,13 +52,6 @@ def _prepared(form: InputFormat | None, steps: int, raw: np.ndarray) -> Batch:
     if form and form.kind == "analog":
         return Batch(form.preprocess(raw), steps)
     return Batch(raw)
-
-
-def _simulation(graph: Graph, batch: Batch, record: bool = False) -> hw_sim.Simulation:
-    network = simulated(graph)
-    (shape,) = network.input_type.values()
-    inputs = batch.values.reshape(*batch.values.shape[: 1 if batch.steps else 2], *shape)
-    return hw_sim.simulate(network, inputs, dt=DT, steps=batch.steps, record=record)
 
 
 def _first_map(intake: Intake, frames: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import ValidationError
 
 from export.backends.backend import Backend, Consumer, Obstacle
-from export.backends.c.activity import simulate
 from export.backends.c.compiler import compile_graph
 from export.backends.c.contents import HEADER_FILE, Contents, shadows
 from export.backends.c.costs import costs_of
@@ -17,10 +16,11 @@ from export.backends.c.learning import Classes, with_learning
 from export.backends.c.program import Unfit
 from export.backends.c.rewritten import Rewritten
 from export.backends.c.running import Board, Host
-from export.backends.c.writing import Examples, format_of, program_files, write_folder
-from export.model import Graph
+from export.backends.c.writing import Examples, program_files, write_folder
+from export.backends.nir.writer import simulate
+from export.model import Graph, Model
 from export.model.format import InputFormat
-from export.model.metadata import Header, damaged, parse_header
+from export.model.metadata import damaged, parse_header
 from export.model.trace import Batch, Runner, Trace
 from export.passes.rounding import round_input, round_weights
 from export.text import some_of
@@ -40,53 +40,57 @@ class CFolder(Backend):
 
     target, bits = "cortex-m4", BITS
     learns = named = True
-    header: Header
 
-    def __init__(self, path: Path, dt: float | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         header = parse_header(text := (path / HEADER_FILE).read_bytes(), path)
         assert header is not None
-        self.header, self.dt, self.neurons = header, header.dt, header.neurons
-        self.input_shape, self.outputs = header.ends
+        self.header = header
         try:
             self.contents = Contents.model_validate_json(text)
         except ValidationError:
             raise damaged(path) from None
+
+    def read_graph(self) -> Graph:
+        if not (self._rewritten.network and self._rewritten.matches):
+            raise InputError(
+                f"The code in {self.path} is not that of a network stored with it. Export it again."
+            )
+        return self._rewritten.network.graph
 
     @classmethod
     def wrote(cls, path: Path) -> bool:
         return (path / HEADER_FILE).is_file()
 
     @classmethod
-    def obstacles(cls, graph: Graph, header: Header) -> list[Obstacle]:
+    def obstacles(cls, model: Model) -> list[Obstacle]:
         try:
-            compile_graph(*_rounded(graph, header), header.steps)
+            compile_graph(*_rounded(model), model.header.steps)
         except Unfit as unfit:
             return [Obstacle(unfit.node, unfit.reason)]
         return []
 
     @classmethod
-    def approximations(cls, graph: Graph, header: Header) -> list[str]:
+    def approximations(cls, model: Model) -> list[str]:
         """Where whole numbers only come close, by node."""
-        return compile_graph(*_rounded(graph, header), header.steps).approximations
+        return compile_graph(*_rounded(model), model.header.steps).approximations
 
     @classmethod
     def write(
         cls,
-        graph: Graph,
-        header: Header,
+        model: Model,
         path: Path,
         examples: Examples | None = None,
         name: str | None = None,
     ) -> None:
         """With `examples` of every class, it can go on learning. Its symbols start with `name`."""
-        write_folder(graph, header, path, examples, name)
+        write_folder(model, path, examples, name)
 
     @classmethod
-    def costs(cls, graph: Graph, header: Header, samples: Batch, measure: bool = True) -> dict[str, Any]:
+    def costs(cls, model: Model, samples: Batch, measure: bool = True) -> dict[str, Any]:
         """Without `measure`, or without the tools, they are modelled. A graph that has obstacles has none."""
-        raw = _raw(samples)
-        graph, form = _rounded(graph, header, raw)
+        raw, header = _raw(samples), model.header
+        graph, form = _rounded(model, raw)
         try:
             program = compile_graph(graph, form, header.steps)
         except Unfit:
@@ -94,22 +98,18 @@ class CFolder(Backend):
         if form:
             program = with_learning(program, graph, Classes.stand_in(graph))
         return dict(
-            costs_of(program, graph, form, raw, partial(program_files, program, header) if measure else None)
+            costs_of(program, graph, form, raw, partial(program_files, program, model) if measure else None)
         )
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:
-        raise InputError(
-            f"{self.path} is a program, which only `nmcil verify` builds and runs. Give its run instead, "
-            f"or build it with `make -C {self.path}`."
-        )
+        return self._host(batch)
 
     def as_written(self, rounded: Runner) -> Runner:
         approximate = bool(self._approximations())
         if Host.missing() and not approximate:
             return rounded
-        host = cache(partial(self._load, Host, nearest=True))
-        exact = self.header.exact and not approximate and takes_bytes(format_of(self.header))
-        return lambda batch: (rounded if exact and _raw(batch).dtype == np.uint8 else host())(batch)
+        exact = self.header.exact and not approximate and takes_bytes(self.input)
+        return lambda batch: (rounded if exact and _raw(batch).dtype == np.uint8 else self.trace)(batch)
 
     def facts(self) -> dict[str, Any]:
         reason = self.contents.cannot_learn
@@ -165,8 +165,12 @@ class CFolder(Backend):
         if doubt := self.distrust():
             raise InputError(doubt)
         build = kind(self._rewritten.path if self._rewritten.matches else self.path)
-        form = format_of(self.header)
-        return lambda batch: Trace(build.run(encode(_raw(batch), form, nearest)).logits[:, None])
+        return lambda batch: Trace(build.run(encode(_raw(batch), self.input, nearest)).logits[:, None])
+
+    @cached_property
+    def _host(self) -> Runner:
+        """Samples that are not whole bytes are rounded, as they would be on the device."""
+        return self._load(Host, nearest=True)
 
     @cached_property
     def _rewritten(self) -> Rewritten:
@@ -188,9 +192,9 @@ def _raw(batch: Batch) -> np.ndarray:
     return batch.values if batch.raw is None else batch.raw
 
 
-def _rounded(graph: Graph, header: Header, raw: np.ndarray | None = None) -> tuple[Graph, InputFormat | None]:
+def _rounded(model: Model, raw: np.ndarray | None = None) -> tuple[Graph, InputFormat | None]:
     """As it would be exported."""
-    form = format_of(header)
-    if header.bits is not None:
-        return graph, form
-    return round_weights(graph, BITS), form and round_input(form, np.empty(0) if raw is None else raw)
+    form = model.input
+    if model.header.bits is not None:
+        return model.graph, form
+    return round_weights(model.graph, BITS), form and round_input(form, np.empty(0) if raw is None else raw)

@@ -20,21 +20,18 @@ from export.backends.c.program import Program
 from export.backends.c.sound import render_sound
 from export.backends.c.source import render
 from export.backends.c.stored import Stored
-from export.model import Graph
-from export.model.format import InputFormat
-from export.model.metadata import Header, Metadata
+from export.model import Model
+from export.model.metadata import Header
 from export.text import some_of
 
 EXAMPLES_A_CLASS = 300
 Examples = tuple[np.ndarray, np.ndarray]  # raw samples, and their labels
 
 
-def write_folder(
-    graph: Graph, header: Header, path: Path, examples: Examples | None, name: str | None
-) -> None:
-    fitted = _whitening(graph, header, examples)
+def write_folder(model: Model, path: Path, examples: Examples | None, name: str | None) -> None:
+    fitted, header = _whitening(model, examples), model.header
     whitening, cannot_learn = (None, fitted) if isinstance(fitted, str) else (fitted, None)
-    network = Stored(graph, whitening).to_bytes()
+    network = Stored(model.graph, whitening).to_bytes()
     sources = sources_of(Stored.from_bytes(network, header), header, name)  # just as `verify` will get them
     digests = {file: digest_of(text) for file, text in sources.items()} | {NETWORK_FILE: digest_of(network)}
     path.mkdir(exist_ok=True)
@@ -43,22 +40,17 @@ def write_folder(
     save_texts(sources | {HEADER_FILE: contents.header_text(header)}, path)
 
 
-def format_of(header: Header) -> InputFormat | None:
-    return header.input if isinstance(header, Metadata) else None
-
-
 def sources_of(stored: Stored, header: Header, name: str | None) -> dict[str, str]:
     if name is not None:
         check_name(name)
-    program = compile_graph(stored.graph, format_of(header), header.steps)
-    return program_files(with_whitening(program, stored.graph, stored.whitening), header, name)
+    model = Model(stored.graph, header)
+    program = compile_graph(model.graph, model.input, header.steps)
+    return program_files(with_whitening(program, model.graph, stored.whitening), model, name)
 
 
-def program_files(program: Program, header: Header, name: str | None = PLAIN) -> dict[str, str]:
-    if not isinstance(header, Metadata):
-        return render(program, [str(number) for number in range(program.output.size)], name=name)
-    sound = render_sound(header.input.front_end) if header.input.front_end else None
-    return render(program, header.class_names, header.known_threshold, sound, name)
+def program_files(program: Program, model: Model, name: str | None = PLAIN) -> dict[str, str]:
+    sound = render_sound(model.input.front_end) if model.input and model.input.front_end else None
+    return render(program, model.class_names, model.known_threshold, sound, name)
 
 
 def save_texts(files: dict[str, str], folder: Path) -> None:
@@ -66,13 +58,14 @@ def save_texts(files: dict[str, str], folder: Path) -> None:
         (folder / name).write_text(text, "utf-8", newline="\n")
 
 
-def _whitening(graph: Graph, header: Header, examples: Examples | None) -> Whitening | str:
+def _whitening(model: Model, examples: Examples | None) -> Whitening | str:
     """Or the reason why there can be none."""
-    if not isinstance(header, Metadata):
+    graph, header = model.graph, model.metadata
+    if header is None or examples is None:
         return "a converted network comes with no samples of its classes"
     if not classifier_shares(graph):
         return f"it does not end in a linear classifier of at most {MOST_FEATURES:,} features"
-    raw, labels = examples or (np.empty(0), np.empty(0))
+    raw, labels = examples
     members = [np.flatnonzero(labels == label)[:EXAMPLES_A_CLASS] for label in range(len(header.class_names))]
     if lacking := [
         repr(name) for name, rows in zip(header.class_names, members, strict=True) if not len(rows)

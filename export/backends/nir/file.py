@@ -16,15 +16,16 @@ from export.backends.nir.nodes import missing_in_nir
 from export.backends.nir.peers import PEERS, SUBTRACTING_SNNTORCH, peer_runner
 from export.backends.nir.resets import lost_reset
 from export.backends.nir.writer import nir_graph, portable
-from export.model import Graph
-from export.model.metadata import DT, KEY, Header, digest, parse_header
+from export.importers.nir import import_nir
+from export.model import Graph, Model
+from export.model.metadata import DT, KEY, Conversion, digest, parse_header
+from export.model.model import IN_MEMORY
 from export.model.trace import Batch, Runner, Trace
 from hw_sim.errors import InputError, unknown
 from hw_sim.graph.extensions import with_subtracting_reset
 from hw_sim.graph.network import build_network
 
 RESETS = "zero", "subtract"
-IN_MEMORY = Path("(a graph in memory)")
 
 
 class NirFile(Backend):
@@ -42,57 +43,64 @@ class NirFile(Backend):
         if reset not in (None, *RESETS):
             raise unknown("reset", str(reset), RESETS)
         self.path = source if isinstance(source, Path) else IN_MEMORY
-        self.graph = hw_sim.read_graph(source) if isinstance(source, Path) else source
+        self.nir_graph = hw_sim.read_graph(source) if isinstance(source, Path) else source
         self.subtracts = reset == "subtract"
-        self.graph = with_subtracting_reset(self.graph) if self.subtracts else self.graph
-        self.network = build_network(self.graph)
-        metadata = (
-            self.graph.metadata if isinstance(self.graph.metadata, dict) else {}
-        )  # nir's default is not
-        self.header = parse_header(metadata.get(KEY), self.path)
-        if self.header and self.subtracts:
+        self.nir_graph = with_subtracting_reset(self.nir_graph) if self.subtracts else self.nir_graph
+        self.network = build_network(self.nir_graph)
+        notes = self.nir_graph.metadata  # nir's default is not a dict
+        header = parse_header(notes.get(KEY) if isinstance(notes, dict) else None, self.path)
+        if header and self.subtracts:
             raise InputError(f"nmcil wrote {self.path}, and its neurons reset to zero. Leave --reset out.")
-        self.dt = self.header.dt if self.header else dt
-        self.input_shape, self.outputs = self.network.input.shape, math.prod(self.network.output.shape)
-        self.neurons = sum(node.neurons for node in self.network.nodes)
-        if self.header and (self.input_shape, self.outputs) != self.header.ends:
+        shape, outputs = self.network.input.shape, math.prod(self.network.output.shape)
+        if header and (shape, outputs) != header.ends:
             raise InputError(
                 f"The graph in {self.path} does not fit its nmcil metadata. Export the file again."
             )
+        self.neurons = sum(node.neurons for node in self.network.nodes)
+        self.is_foreign, self.dt = header is None, header.dt if header else dt
+        self.header = header or Conversion(
+            source=self.path.name, input_shape=shape, outputs=outputs, neurons=self.neurons
+        )
         # Without dt it cannot be run, and so there are no results to doubt.
-        doubt = lost_reset(self.network) if dt and not (reset or self.header) else None
+        doubt = lost_reset(self.network) if dt and not (reset or header) else None
         self.warnings = [doubt] if doubt else []
         if doubt:
             logging.getLogger("nmcil").warning(doubt)
+
+    def read_graph(self) -> Graph:
+        return import_nir(self.network, self.dt)
 
     @classmethod
     def wrote(cls, path: Path) -> bool:
         return path.suffix.lower() in (".nir", ".h5", ".hdf5") and not path.is_dir()
 
     @classmethod
-    def obstacles(cls, graph: Graph, header: Header) -> list[Obstacle]:
-        nodes = portable(graph, header.steps).nodes
+    def obstacles(cls, model: Model) -> list[Obstacle]:
+        nodes = portable(model.graph, model.header.steps).nodes
         return [Obstacle(name, reason) for name, node in nodes.items() if (reason := missing_in_nir(node))]
 
     @classmethod
-    def write(cls, graph: Graph, header: Header, path: Path) -> None:
-        written = nir_graph(portable(graph, header.steps), header.plain)
+    def write(cls, model: Model, path: Path) -> None:
+        header = model.header
+        written = nir_graph(portable(model.graph, header.steps), header.plain)
         written.metadata = {KEY: header.sealed(_digests(written)).model_dump_json()}
         path.write_bytes(_serialised(written).getbuffer())  # HDF5 itself crashes on a full disk
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:
-        simulation = hw_sim.simulate(self.graph, batch.values, dt=self.dt, steps=batch.steps, record=record)
+        simulation = hw_sim.simulate(
+            self.nir_graph, batch.values, dt=self.dt, steps=batch.steps, record=record
+        )
         return Trace(simulation.outputs, simulation.spikes)
 
     def digests(self) -> dict[str, str]:
-        return _digests(self.graph)
+        return _digests(self.nir_graph)
 
     def consumers(self, has_run: bool) -> list[Consumer]:
         dt, missing = self.dt or DT, {}
-        if self.header and self.header.plain:
-            if is_late_in_norse(self.graph):
+        if self.header.plain:
+            if is_late_in_norse(self.nir_graph):
                 missing["Norse"] = "it needs the ordering links that a plain export leaves out"
-            if any(isinstance(node, nir.IF) for node in self.graph.nodes.values()):
+            if any(isinstance(node, nir.IF) for node in self.nir_graph.nodes.values()):
                 missing |= dict.fromkeys(["snnTorch", "Norse"], "it misreads the IF nodes of a plain export")
 
         peers = PEERS
@@ -104,7 +112,7 @@ class NirFile(Backend):
 
         def load(name: str) -> Runner:
             return peer_runner(
-                peers[name], _serialised(self.graph) if self.path is IN_MEMORY else self.path, dt
+                peers[name], _serialised(self.nir_graph) if self.path is IN_MEMORY else self.path, dt
             )
 
         consumers = [
@@ -113,7 +121,7 @@ class NirFile(Backend):
                 partial(load, name),
                 peer.package,
                 missing.get(name),
-                partial(known_causes, name, self.graph, dt),
+                partial(known_causes, name, self.nir_graph, dt),
             )
             for name, peer in PEERS.items()
         ]

@@ -3,9 +3,12 @@
 import nir
 import numpy as np
 
+import hw_sim
 from export.backends.nir.links import zeros_between
 from export.backends.nir.nodes import flatten, nir_node
 from export.model import INPUT, Dense, Graph, Shape, Sum
+from export.model.metadata import DT
+from export.model.trace import Batch, Trace
 from export.passes.kernels import dense_as_conv, square_kernels
 from export.passes.pooling import fold_output_pools, pools_as_synapses
 from export.passes.rewriting import across_channels
@@ -21,6 +24,14 @@ def portable(graph: Graph, steps: int | None) -> Graph:
 def simulated(graph: Graph) -> nir.NIRGraph:
     """For hw_sim, which has nodes of its own for what NIR cannot say. Step it by DT."""
     return nir_graph(_with_kernels(fold_output_pools(graph)), plain=True)
+
+
+def simulate(graph: Graph, batch: Batch, record: bool = False) -> Trace:
+    """Runs a lowered graph in hw_sim. With `record`, the trace has the spikes of each spiking node."""
+    inputs = batch.values.reshape(*batch.values.shape[: 1 if batch.steps else 2], *graph.shapes[INPUT])
+    run = hw_sim.simulate(simulated(graph), inputs, dt=DT, steps=batch.steps, record=record)
+    spikes = {name.partition("_")[2]: sent for name, sent in run.spikes.items()}
+    return Trace(run.outputs.reshape(*run.outputs.shape[:2], -1), spikes)
 
 
 def nir_graph(graph: Graph, plain: bool) -> nir.NIRGraph:

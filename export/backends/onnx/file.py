@@ -14,8 +14,9 @@ from onnx import numpy_helper
 from export.backends.backend import Backend, Consumer, Obstacle
 from export.backends.onnx.checks import check_file_size, check_operations, check_weights
 from export.backends.onnx.writer import onnx_model
-from export.model import INPUT, Graph
-from export.model.metadata import KEY, Header, Metadata, digest, parse_header
+from export.importers.onnx import import_onnx
+from export.model import INPUT, Graph, Model
+from export.model.metadata import KEY, digest, parse_header
 from export.model.trace import Batch, Runner, Trace
 from hw_sim.errors import InputError
 
@@ -27,9 +28,8 @@ class OnnxFile(Backend):
 
     suffix = ".onnx"
     variants = ("streaming",)
-    header: Header
 
-    def __init__(self, path: Path, dt: float | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         check_file_size(path)
         with self._reading():
@@ -40,9 +40,8 @@ class OnnxFile(Backend):
                 f"{path} has no nmcil metadata, and nmcil opens only the ONNX files that it wrote. Have another "
                 "framework's spiking network written as NIR. If this one is nmcil's, it is cut short: copy it again."
             )
-        self.header, self.dt = header, header.dt
-        self.input_shape, self.outputs = header.ends
-        frames = isinstance(header, Metadata) and header.input.kind == "events" and not header.streaming
+        self.header = header
+        frames = self.input and self.input.kind == "events" and not header.streaming
         ends = [[header.steps, *self.input_shape] if frames else [*self.input_shape], [self.outputs]]
         if [_shape(value) for value in (*model.graph.input[:1], *model.graph.output[:1])] != ends:
             raise InputError(f"The graph in {path} does not fit its nmcil metadata. Export the file again.")
@@ -52,20 +51,26 @@ class OnnxFile(Backend):
             largest = check_operations(model, path, 1 if header.streaming else header.steps or 1)
         self.neurons = max(header.neurons, largest)  # batches are sized by it
 
+    def read_graph(self) -> Graph:
+        if not self.matches_checksum():  # only the writer's own patterns can be read back
+            raise InputError(f"{self.path} was changed after it was exported. Export it again.")
+        with self._reading():
+            return import_onnx(self.load(), self.input_shape)
+
     @classmethod
-    def obstacles(cls, graph: Graph, header: Header) -> list[Obstacle]:
+    def obstacles(cls, model: Model) -> list[Obstacle]:
         return []
 
     @classmethod
-    def write(cls, graph: Graph, header: Header, path: Path) -> None:
-        model = onnx_model(graph, header)
-        model.metadata_props.add(key=KEY, value=header.sealed(_digests(model)).model_dump_json())
-        large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > MAX_EMBEDDED_BYTES
+    def write(cls, model: Model, path: Path) -> None:
+        written = onnx_model(model.graph, model.header)
+        written.metadata_props.add(key=KEY, value=model.header.sealed(_digests(written)).model_dump_json())
+        large = sum(len(tensor.raw_data) for tensor in written.graph.initializer) > MAX_EMBEDDED_BYTES
         if large:
-            for tensor in model.graph.initializer:
+            for tensor in written.graph.initializer:
                 if tensor.name.endswith(".weight"):
                     onnx.external_data_helper.set_external_data(tensor, f"{path.name}.data")
-        onnx.save(model, path, "protobuf")
+        onnx.save(written, path, "protobuf")
         if large:
             shutil.copymode(path, f"{path}.data")  # onnx makes it private
 

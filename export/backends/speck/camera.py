@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from export.model.metadata import Header, Metadata
+from export.model import Model
 
 POOLS = (4, 2, 1)
 
@@ -18,15 +18,15 @@ class View(TypedDict):
 SENSOR_SIDE = 128
 
 
-def camera_view(header: Header) -> View | None:
+def camera_view(model: Model) -> View | None:
     """The whole picture where pooling gives the input's size, and otherwise as much of its middle as it can.
 
     None if the chip cannot prepare its camera's events as those of the training were prepared.
     """
-    channels, *sides = header.ends[0]
+    channels, *sides = model.input_shape
     pool = next(pool for pool in POOLS if pool * max(sides) <= SENSOR_SIDE)
     pooled = SENSOR_SIDE // pool
-    form = header.input if isinstance(header, Metadata) else None
+    form = model.input
     is_own = form and form.sensor_size == (SENSOR_SIDE, SENSOR_SIDE)
     if (
         channels > 2
@@ -38,9 +38,9 @@ def camera_view(header: Header) -> View | None:
     return {"pool": [pool, pool], "crop": crop, "merge_polarities": channels == 1}
 
 
-def differences(header: Header) -> list[str]:
+def differences(model: Model) -> list[str]:
     """How that view falls short of the whole picture."""
-    view, (_, rows, columns) = camera_view(header), header.ends[0]
+    view, (_, rows, columns) = camera_view(model), model.input_shape
     if view is None:
         return [
             "Speck's camera cannot give the view that it was trained on, so a computer must send the events"

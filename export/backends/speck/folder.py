@@ -18,8 +18,8 @@ from export.backends.speck.floor import best_floor
 from export.backends.speck.peer import in_sinabs
 from export.backends.speck.rates import Rates
 from export.backends.stream import Stream, chip_figures, mixed_order
-from export.model import INPUT, Graph
-from export.model.metadata import DT, Header, Metadata
+from export.model import INPUT, Model
+from export.model.metadata import DT
 from export.model.trace import Batch, Runner, Trace
 from hw_sim.devices.speck import simulate_events, spread_frames
 
@@ -37,7 +37,7 @@ class SpeckFolder(Bundle):
     def open(self) -> None:
         layers = [Core.model_validate(layer) for layer in self.description["layers"]]
         self.cores = Cores(self.input_shape, layers, self.arrays, self.logit_scale)
-        self.graph = self.cores.graph()
+        self.nir_graph = self.cores.graph()
         self.is_outdated = "camera" not in self.description
         if self.is_outdated:
             logging.getLogger("nmcil").warning(
@@ -51,28 +51,28 @@ class SpeckFolder(Bundle):
         return None if self.is_outdated else super().known_threshold
 
     @classmethod
-    def obstacles(cls, graph: Graph, header: Header) -> list[Obstacle]:
-        links, obstacles = read_chain(graph, header)
-        if len(graph.shapes[INPUT]) != 3:
+    def obstacles(cls, model: Model) -> list[Obstacle]:
+        links, obstacles = read_chain(model)
+        if len(model.input_shape) != 3:
             obstacles.append(Obstacle(INPUT, "is not a map of pixels"))
         return obstacles + [each for link in links for each in unsuited(link)] or Cores.of(links).assign()
 
     @classmethod
-    def write(cls, graph: Graph, header: Header, path: Path, floor: float | None = None) -> None:
-        cores = Cores.of(read_chain(graph, header)[0], floor)
+    def write(cls, model: Model, path: Path, floor: float | None = None) -> None:
+        cores = Cores.of(read_chain(model)[0], floor)
         cores.assign()
         description = {
             "input_shape": list(cores.input_shape),
             "layers": [layer.model_dump(mode="json") for layer in cores.layers],
             "logit_scale": cores.logit_scale,
-            "camera": camera_view(header),
+            "camera": camera_view(model),
             "readout_spacing": READOUT_SPACING if cores.for_readout() else None,
         }
-        cls.save(path, header, description, cores.weights)
+        cls.save(path, model.header, description, cores.weights)
 
     @classmethod
-    def tune(cls, graph: Graph, header: Header, examples: Batch) -> dict[str, Any]:
-        links = read_chain(graph, header)[0]
+    def tune(cls, model: Model, examples: Batch) -> dict[str, Any]:
+        links = read_chain(model)[0]
 
         def outputs(floor: float, batch: Batch) -> np.ndarray:
             recordings = map(spread_frames, event_counts(batch))
@@ -81,26 +81,22 @@ class SpeckFolder(Bundle):
         return {"floor": best_floor(outputs, examples)}
 
     @classmethod
-    def approximations(cls, graph: Graph, header: Header) -> list[str]:
+    def approximations(cls, model: Model) -> list[str]:
         notes = ["Speck has no time step, so its spikes differ from the run's, and its outputs count spikes"]
-        if any(neuron.floor != 0 for neuron in graph.neurons.values()):
+        if any(neuron.floor != 0 for neuron in model.graph.neurons.values()):
             notes.insert(0, "Speck never resets, and this network was not trained for that, with floor = 0")
-        if not isinstance(header, Metadata):
-            notes.append(
-                "Its accuracy there is unknown until `nmcil profile FILE --data SRC --target speck` measures it"
-            )
-        return notes + differences(header)
+        return notes + differences(model)
 
     @classmethod
-    def costs(cls, graph: Graph, header: Header, samples: Batch, measure: bool = True) -> dict[str, Any]:
+    def costs(cls, model: Model, samples: Batch, measure: bool = True) -> dict[str, Any]:
         """Of the network as it is written, in which the classifier takes a core too."""
-        cores = Cores.of(read_chain(graph, header)[0])
+        cores = Cores.of(read_chain(model)[0])
         written, first = (cores.for_readout() or cores).graph(), event_counts(samples.first(1))
         return hw_sim.profile(written, [first], dt=DT, targets=["speck"]).targets["speck"]
 
     def stream(self, samples: Batch, seconds: np.ndarray | None = None) -> Stream:
         counts, order = event_counts(samples), mixed_order(len(samples.values))
-        run = simulate_events(self.graph, (spread_frames(counts[row]) for row in order))
+        run = simulate_events(self.nir_graph, (spread_frames(counts[row]) for row in order))
         logits = self._logits(run.outputs[order.argsort()], counts)
         figures = chip_figures(
             logits, samples.labels, sum(run.spikes.values()), sum(run.synaptic_ops.values())
@@ -113,7 +109,7 @@ class SpeckFolder(Bundle):
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:
         counts = event_counts(batch)
-        run = simulate_events(self.graph, map(spread_frames, counts), reset=True)
+        run = simulate_events(self.nir_graph, map(spread_frames, counts), reset=True)
         return Trace(self._logits(run.outputs, counts)[:, None])
 
     def consumers(self, has_run: bool) -> list[Consumer]:
@@ -122,7 +118,7 @@ class SpeckFolder(Bundle):
 
     def reference(self) -> tuple[str, Runner]:
         def stepped(batch: Batch) -> Trace:
-            run = hw_sim.simulate(self.graph, event_counts(batch), dt=DT, record=True)
+            run = hw_sim.simulate(self.nir_graph, event_counts(batch), dt=DT, record=True)
             return Trace(run.outputs, {name.partition("_")[2]: sent for name, sent in run.spikes.items()})
 
         return "hw_sim, stepping the chip's integers", stepped

@@ -19,8 +19,8 @@ from export.backends.xylo.specification import (
     trailing_steps,
     unsuited,
 )
-from export.model import Graph
-from export.model.metadata import DT, Header, Metadata
+from export.model import Model
+from export.model.metadata import DT
 from export.model.trace import Batch, Runner, Trace
 from hw_sim.devices.placing import place
 from hw_sim.devices.xylo import MOST_INPUT_SPIKES, XyloSimulation, simulate_xylo
@@ -39,23 +39,23 @@ class XyloFolder(Bundle):
             raise ValueError("its trailing steps are out of range")
 
     @classmethod
-    def obstacles(cls, graph: Graph, header: Header) -> list[Obstacle]:
-        links, obstacles = read_chain(graph, header)
+    def obstacles(cls, model: Model) -> list[Obstacle]:
+        links, obstacles = read_chain(model)
         if not obstacles and (len(links) < 2 or links[-1].neuron):
-            obstacles.append(Obstacle(graph.last, "is not a classifier behind hidden neurons"))
+            obstacles.append(Obstacle(model.graph.last, "is not a classifier behind hidden neurons"))
         obstacles += [each for link in links for each in unsuited(link)]
-        return obstacles or misfits(place(simulated(graph), "xylo-audio3", DT))
+        return obstacles or misfits(place(simulated(model.graph), "xylo-audio3", DT))
 
     @classmethod
-    def write(cls, graph: Graph, header: Header, path: Path) -> None:
-        links, _ = read_chain(graph, header)
+    def write(cls, model: Model, path: Path) -> None:
+        links, _ = read_chain(model)
         description = {"trailing_steps": trailing_steps(links), "logit_scale": logit_scale(links)}
-        cls.save(path, header, description, specify(links))
+        cls.save(path, model.header, description, specify(links))
 
     @classmethod
-    def approximations(cls, graph: Graph, header: Header) -> list[str]:
+    def approximations(cls, model: Model) -> list[str]:
         notes = ["Xylo rounds each leak to an integer, and takes a step for each layer"]
-        if isinstance(header, Metadata) and header.input.front_end:
+        if model.input and model.input.front_end:
             notes.append(
                 "Its input is the spikes of nmcil's front end, and not of the chip's microphone path"
             )

@@ -8,7 +8,7 @@ from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.memory import plan_memory
 from export.backends.c.running import Board
-from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Model, Neuron, Pool, Sum
 from export.model.metadata import Metadata
 from export.model.trace import Batch
 
@@ -16,7 +16,7 @@ from export.model.trace import Batch
 def costs(graph, form, steps, raw, **options):
     names = [str(number) for number in range(graph.size(OUTPUT))]
     header = Metadata(task=1, time_steps=steps, class_names=names, input=form, neurons=0, network_id="")
-    return CFolder.costs(graph, header, Batch(form.preprocess(raw), steps, raw), **options)
+    return CFolder.costs(Model(graph, header), Batch(form.preprocess(raw), steps, raw), **options)
 
 
 def extractors(count):

@@ -11,7 +11,7 @@ from support.firmware import events, logits_of, needs_board, needs_compiler, syn
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import HOST_PROGRAM
-from export.model import INPUT, Dense, Graph, Neuron
+from export.model import INPUT, Dense, Graph, Model, Neuron
 from export.model.metadata import Metadata
 from export.model.trace import Batch
 from hw_sim.errors import InputError
@@ -133,7 +133,7 @@ def test_no_file_has_floating_point_or_a_heap(folder):
 
 
 def test_the_back_end_runs_what_it_wrote_and_notices_a_change(tmp_path, monkeypatch):
-    CFolder.write(GRAPH, header(), path := tmp_path / "c")
+    CFolder.write(Model(GRAPH, header()), path := tmp_path / "c")
     opened = CFolder(path)
     assert CFolder.wrote(path) and not CFolder.wrote(tmp_path) and opened.metadata.class_names == NAMES
     (path / "main.c").write_text("a file of the user's own")
@@ -153,7 +153,7 @@ def test_the_back_end_runs_what_it_wrote_and_notices_a_change(tmp_path, monkeypa
 def test_a_network_for_sound_takes_pcm(tmp_path):
     front_end = FrontEnd(events=True)
     form = sound_format(front_end)
-    CFolder.write(graph := network(form.shape), header(form), tmp_path)
+    CFolder.write(Model(graph := network(form.shape), header(form)), tmp_path)
     time = np.arange(3000)
     clips = np.int16([9000 * np.sin(pitch * time) * np.hanning(len(time)) for pitch in (0.2, 0.9)])
     expected = logits_of(graph, form, form.frames, np.stack([front_end.features(clip) for clip in clips]))

@@ -13,7 +13,7 @@ from support.firmware import SANITIZED, logits_of, needs_board, needs_compiler, 
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import TEMPLATES
-from export.model import INPUT, Dense, Graph, Neuron
+from export.model import INPUT, Dense, Graph, Model, Neuron
 from export.model.metadata import Metadata
 from export.model.rounding import round_to_step, weight_step
 from hw_sim.errors import InputError
@@ -54,7 +54,7 @@ def folder(graph, tmp_path_factory):
     header = Metadata(
         task=1, time_steps=STEPS, class_names=names, input=FORM, neurons=100, bits=8, network_id=""
     )
-    CFolder.write(graph, header, folder := tmp_path_factory.mktemp("c"), (X[OLD], Y[OLD]))
+    CFolder.write(Model(graph, header), folder := tmp_path_factory.mktemp("c"), (X[OLD], Y[OLD]))
     return folder
 
 
