@@ -267,7 +267,9 @@ def inspect(
     """Show how data is understood, before any training."""
     settings = settings_from({"bin_width": bin_width}, assignments)
     result = nmcil.inspect(source, preset=preset, run=run, sheet=sheet, **settings)
-    given = [*(assignments or []), *[f"bin_width={bin_width}"] * bool(bin_width)]
+    given = list(assignments or [])
+    if bin_width:
+        given.append(f"bin_width={bin_width}")
     following = next_steps.after_inspect(source, preset, run, given)
     finish("inspect", result, verbose, as_json, following)
 

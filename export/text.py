@@ -10,7 +10,8 @@ def printable(text: str) -> str:
 
 def some_of(names: Sequence[str], shown: int = 4) -> str:
     """The first few names, and how many more there are."""
-    return ", ".join(names[:shown]) + f" and {len(names) - shown} more" * (len(names) > shown)
+    first = ", ".join(names[:shown])
+    return f"{first} and {len(names) - shown} more" if len(names) > shown else first
 
 
 def counted(count: float, noun: str) -> str:

@@ -10,7 +10,7 @@ from support.tiny import TINY, stripes, train_tiny
 
 import nmcil
 from export.model import Dense, Neuron, Pool
-from export.model.storing import put_together
+from export.model.storing import deserialise_graph
 from nmcil.config.identity import mark_of
 from nmcil.config.registry import Registry, methods
 from nmcil.config.resolve import merge_settings, resolve_settings
@@ -208,7 +208,7 @@ def test_a_builder_takes_numpys_numbers(tmp_path):
 
 def test_a_stored_neuron_that_was_never_checked_opens_as_it_was_trained():
     neuron = {"name": "lif1", "type": "Neuron", "sources": ["input"], "reset": "soft", "decay": 1.5}
-    graph = put_together([{"shape": [3]}, neuron], {})
+    graph = deserialise_graph([{"shape": [3]}, neuron], {})
     assert graph.neurons["lif1"] == Neuron(decay=1.5, reset="zero")
 
 

@@ -9,7 +9,7 @@ from support.firmware import compile_graph, random_case, written
 
 from export.backends.c import model
 from export.backends.c.activity import stored_values
-from export.backends.c.intake import encode
+from export.backends.c.encoding import encode
 from export.backends.c.learning import Classes, with_learning
 from export.backends.c.running import Board
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from export.backends.backend import Obstacle
 from export.model import INPUT, Model, Neuron, Pool, Shape, Sum, Synapses
-from export.model.rounding import weight_step
+from export.passes.rounding import round_weights
 from hw_sim.chip.fit import Fit
 
 BITS = 8
@@ -17,12 +17,22 @@ class Link:
     """One layer. Only the last, a classifier, may lack its neurons."""
 
     name: str
-    synapses: Synapses
+    synapses: Synapses  # rounded to the chip's bits
     input_shape: Shape
     neuron_name: str = ""
     neuron: Neuron | None = None
     pool_name: str = ""
     pool: Pool | None = None
+
+    @property
+    def step(self) -> float:
+        """What a weight of 1 stands for."""
+        assert self.synapses.step
+        return self.synapses.step
+
+    @property
+    def weights(self) -> np.ndarray:
+        return (self.synapses.weight / self.step).astype(np.int8)
 
 
 def read_chain(model: Model) -> tuple[list[Link], list[Obstacle]]:
@@ -33,12 +43,13 @@ def read_chain(model: Model) -> tuple[list[Link], list[Obstacle]]:
         obstacles.append(Obstacle(INPUT, "is analog, and the chip takes only events"))
     if (model.header.bits or 0) > BITS:
         obstacles += [Obstacle(name, f"has weights of more than {BITS} bits") for name in graph.synapses]
-    if forks := [name for name, listeners in graph.listeners.items() if len(listeners) > 1]:
+    if forks := [name for name, targets in graph.targets.items() if len(targets) > 1]:
         return [], [*obstacles, Obstacle(forks[0], "feeds several layers, and only a chain is written")]
+    rounded = round_weights(graph, BITS).synapses  # weights that were trained in 8 bits lose nothing
     for name, node, sources in graph.inner():
         last = links[-1] if links else None
         if isinstance(node, Synapses) and (last is None or last.neuron):
-            links.append(Link(name, node, graph.input_shape(name)))
+            links.append(Link(name, rounded[name], graph.input_shape(name)))
             if node.bias is not None and node.bias.any():
                 obstacles.append(Obstacle(name, "has a bias"))
         elif isinstance(node, Neuron) and node.spiking and last and not last.neuron:
@@ -51,12 +62,6 @@ def read_chain(model: Model) -> tuple[list[Link], list[Obstacle]]:
         Obstacle(link.name, "has only zeros as weights") for link in links if not link.synapses.weight.any()
     ]
     return links, obstacles + empty
-
-
-def as_integers(weight: np.ndarray) -> tuple[np.ndarray, float]:
-    """The weights as int8, and what 1 stands for. Weights that were trained in 8 bits lose nothing."""
-    step = weight_step(weight, BITS)
-    return np.rint(weight / step).astype(np.int8), step
 
 
 def misfits(fit: Fit) -> list[Obstacle]:

@@ -37,7 +37,7 @@ class _Importer:
         if node.late_sources:
             raise _refusal(node, "is part of a loop, and only feed-forward graphs can be converted")
         if not node.sources:
-            raise _refusal(node, "hears nothing but zero weights")
+            raise _refusal(node, "gets its input only through weights of zero")
         name, op = re.sub(r"\W", "_", node.name), node.op
         while name in RESERVED or name in self.graph.nodes:
             name += "_"
@@ -86,13 +86,13 @@ class _Importer:
         if np.ptp(by_channel, axis=1).any():
             raise _refusal(node, "has parameters that differ within one channel")
         factors = by_channel[:, 0]
-        listeners = sum(
+        targets = sum(
             self.names.get(source) == x
             for each in self.nodes
             for source in each.sources
             if each not in self.names
         )
-        if not isinstance(before, Synapses) or listeners > 1 or self.graph.listeners[x]:
+        if not isinstance(before, Synapses) or targets > 1 or self.graph.targets[x]:
             _check_written_out(node, (shape[0] if len(shape) == 3 else self.graph.size(x)) ** 2)
             return self.graph.add(name, across_channels(np.diag(factors), shape), x)
         weight = before.weight * factors.reshape(-1, *[1] * (before.weight.ndim - 1))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import NodeProto, numpy_helper
 
@@ -50,11 +51,10 @@ class _Reader:
         pairs = {each.name: tuple(each.ints[:2]) for each in op.attribute}
         match op.op_type:
             case "Gemm":
-                return Dense(*(self.constants[name] for name in rest)), [x]
+                return Dense(*self.weight_and_bias(rest)), [x]
             case "Conv" if "group" not in pairs:
-                weight, *bias = (self.constants[name] for name in rest)
                 sliding = pairs["strides"], pairs["pads"], pairs.get("dilations", (1, 1))
-                return Conv(weight, bias[0] if bias else None, *sliding), [x]
+                return Conv(*self.weight_and_bias(rest), *sliding), [x]
             case "Conv" | "MaxPool":
                 window = pairs["kernel_shape"], pairs["strides"], pairs["pads"]
                 return Pool("sum" if op.op_type == "Conv" else "max", *window), [x]
@@ -73,6 +73,9 @@ class _Reader:
             case "Add" if not self.comes_from(x, "Mul", "decay"):
                 return Sum(), [x, *rest]
         return self.integrating(Neuron("integrator"), op.output[0])
+
+    def weight_and_bias(self, names: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.constants[names[0]], self.constants[names[1]] if len(names) > 1 else None
 
     def spiking(self, comparison: NodeProto, max_spikes: int) -> tuple[Neuron, list[str]]:
         membrane, threshold = comparison.input

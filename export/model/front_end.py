@@ -50,7 +50,7 @@ class FrontEnd(BaseModel):
 
     @property
     def clip_samples(self) -> int:
-        """As much PCM as is heard of one clip."""
+        """How many PCM samples of a clip are used."""
         return 2 * self.reach * self.hop
 
     @property
@@ -73,8 +73,12 @@ class FrontEnd(BaseModel):
     def levels(self, pcm: np.ndarray) -> np.ndarray:
         """[slices, bands]. Zeros around a clip change nothing, and its ends are held so as not to click."""
         tables, hop = self.tables, self.hop
-        heard = pcm != 0
-        pcm = pcm[heard.argmax() : len(pcm) - heard[::-1].argmax()] if heard.any() else np.zeros(1, np.int16)
+        nonzero = pcm != 0
+        pcm = (
+            pcm[nonzero.argmax() : len(pcm) - nonzero[::-1].argmax()]
+            if nonzero.any()
+            else np.zeros(1, np.int16)
+        )
         slices = sliding_window_view(np.pad(pcm, (hop, hop + -len(pcm) % hop), mode="edge"), 2 * hop)[::hop]
         levels = np.empty((len(slices), self.bands), np.int64)
         for start in range(0, len(slices), _BLOCK):

@@ -21,7 +21,7 @@ class Graph:
     def __init__(self, input_shape: Shape) -> None:
         self.nodes: dict[str, Node] = {INPUT: Input(tuple(input_shape))}
         self.sources: dict[str, tuple[str, ...]] = {INPUT: ()}
-        self.listeners: dict[str, list[str]] = {INPUT: []}
+        self.targets: dict[str, list[str]] = {INPUT: []}  # the nodes that each one feeds
         self.shapes: dict[str, Shape] = {INPUT: tuple(input_shape)}
 
     def add(self, name: str, node: Node, *sources: str) -> str:
@@ -31,9 +31,9 @@ class Graph:
             self.shapes[name] = node.output_shape(*(self.shapes[source] for source in sources))
         except ValueError as error:
             raise InputError(f"The node '{name}' cannot be added: {error}.") from None
-        self.nodes[name], self.sources[name], self.listeners[name] = node, sources, []
+        self.nodes[name], self.sources[name], self.targets[name] = node, sources, []
         for source in sources:
-            self.listeners[source].append(name)
+            self.targets[source].append(name)
         return name
 
     def finish(self, source: str) -> "Graph":
@@ -115,6 +115,6 @@ class Graph:
         if isinstance(node, Norm) and not (isinstance(before, Synapses) and before.bias is None):
             raise ValueError("batch norm must follow synapses that have no bias")
         for source in sources:
-            heard_by = [self.nodes[each] for each in self.listeners[source]]
-            if heard_by and any(isinstance(each, Norm) for each in [*heard_by, node]):
-                raise ValueError(f"batch norm must be the only listener of '{source}'")
+            fed = [self.nodes[each] for each in self.targets[source]]
+            if fed and any(isinstance(each, Norm) for each in [*fed, node]):
+                raise ValueError(f"batch norm must be the only node that '{source}' feeds")

@@ -27,6 +27,7 @@ class Conv:
     stride: Pair = (1, 1)
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
+    step: float | None = None  # once rounded, each weight is an integer times this
 
     def output_shape(self, shape: Shape) -> Shape:
         if len(shape) != 3 or shape[0] != self.weight.shape[1]:
@@ -41,6 +42,7 @@ class Dense:
 
     weight: np.ndarray
     bias: np.ndarray | None = None
+    step: float | None = None  # once rounded, each weight is an integer times this
 
     def output_shape(self, shape: Shape) -> Shape:
         if math.prod(shape) != self.weight.shape[1]:
@@ -52,7 +54,7 @@ class Dense:
 class Norm:
     """Batch norm of each channel: (x - running_mean) / sqrt(running_var + eps) * weight + bias.
 
-    It is the only listener of the synapses before it, and stands in for their bias. So it can be folded into them.
+    The synapses before it have no bias and feed nothing else, so it can be folded into them.
     """
 
     weight: np.ndarray

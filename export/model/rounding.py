@@ -3,6 +3,8 @@
 import math
 from typing import Any, TypeVar
 
+import numpy as np
+
 Weights = TypeVar("Weights", bound=Any)
 
 
@@ -18,3 +20,11 @@ def round_to_bits(weight: Weights, bits: int) -> Weights:
 
 def round_to_step(values: Weights, step: float) -> Weights:
     return (values / step).round() * step + 0.0  # the sum turns -0.0 into 0.0
+
+
+def grid_exponent(values: np.ndarray | float) -> int:
+    """The exponent of the largest power of two that divides every value. 0 if all are zero."""
+    fractions, exponents = np.frexp(np.asarray(values, np.float64).ravel())
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    lowest_bits = np.log2((digits & -digits)[digits != 0])
+    return int((exponents[digits != 0] - 53 + lowest_bits).min()) if digits.any() else 0

@@ -13,7 +13,7 @@ _TYPES = {kind.__name__: kind for kind in get_args(Node)}
 Arrays = dict[str, np.ndarray]
 
 
-def take_apart(graph: Graph) -> tuple[list[dict[str, Any]], Arrays]:
+def serialise_graph(graph: Graph) -> tuple[list[dict[str, Any]], Arrays]:
     """An entry has a node's `name`, `type`, `sources` and settings. Its arrays are `layers.NAME.FIELD`."""
     entries, arrays = [], {}
     for name, node in graph.nodes.items():
@@ -28,7 +28,7 @@ def take_apart(graph: Graph) -> tuple[list[dict[str, Any]], Arrays]:
     return entries, arrays
 
 
-def put_together(entries: list[dict[str, Any]], arrays: Arrays) -> Graph:
+def deserialise_graph(entries: list[dict[str, Any]], arrays: Arrays) -> Graph:
     first, *rest = entries
     graph = Graph(tuple(first["shape"]))
     for entry in rest:

@@ -10,16 +10,16 @@ from export.passes.rewriting import output_synapses, rewrite
 
 
 def sum_average_pools(graph: Graph) -> Graph:
-    """Where only synapses hear a mean, their weights take over its division. Spikes then stay whole numbers."""
+    """Where a mean feeds only synapses, their weights take over its division. Spikes then stay whole numbers."""
     nodes: dict[str, Node] = {}
     synapses = graph.synapses
     for name, pool in graph.of(Pool).items():
-        if pool.kind == "avg" and all(listener in synapses for listener in graph.listeners[name]):
+        if pool.kind == "avg" and all(target in synapses for target in graph.targets[name]):
             size = np.float32(math.prod(pool.window(graph.input_shape(name))))
             nodes[name] = replace(pool, kind="sum")
             nodes |= {
                 each: replace(synapses[each], weight=synapses[each].weight / size)
-                for each in graph.listeners[name]
+                for each in graph.targets[name]
             }
     return graph.replaced(nodes)
 

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from export.model import INPUT, Graph, Model, Neuron, Node, Pool, Shape, Sum, Synapses
+from export.model import INPUT, Graph, Neuron, Node, Pool, Shape, Sum, Synapses
 from export.model.format import InputFormat
-from export.model.rounding import round_to_bits, round_to_step, weight_step
+from export.model.rounding import grid_exponent, round_to_step, weight_step
 from export.passes.rewriting import output_synapses
 from hw_sim.errors import InputError
 
@@ -17,7 +16,6 @@ COARSEST_BIAS_STEP = 2.0**-8
 INPUT_STEPS_PER_RMS = 32
 FLOAT32_INTEGERS = 2**24
 EXACT_DECAYS = (0.5, 1)
-TIE_MARGIN = 2.0**-18  # of a threshold: more than float32 rounds by, and than `round_weights` takes off
 
 
 def round_weights(graph: Graph, bits: int) -> Graph:
@@ -31,48 +29,16 @@ def round_weights(graph: Graph, bits: int) -> Graph:
     nodes: dict[str, Node] = {}
     for name, node in synapses.items():
         fine = min(steps[name], COARSEST_BIAS_STEP)
+        # Unlike `round_to_step`, this keeps a -0.0, as the checksums of stored exports have it.
         bias = None if node.bias is None else (node.bias / fine).round() * fine
-        nodes[name] = replace(node, weight=round_to_step(node.weight, steps[name]), bias=bias)
+        nodes[name] = replace(
+            node, weight=round_to_step(node.weight, steps[name]), bias=bias, step=steps[name]
+        )
     for name, neuron in graph.neurons.items():
         # On a grid, membranes often meet the threshold exactly. They should fire however the leak is rounded.
         if neuron.simple and neuron.decay not in EXACT_DECAYS:
             nodes[name] = replace(neuron, threshold=neuron.threshold * (1 - 2.0**-19))
     return graph.replaced(nodes)
-
-
-def convert(model: Model, bits: int | None = None) -> Model:
-    """An opened file's network for another back end to write, with weights of at most `bits` bits."""
-    graph, header, form = model.graph, model.header, model.input
-    changes: dict[str, Any] = {"neurons": graph.neuron_count, "plain": False, "streaming": False}
-    if bits is not None and not (header.bits and header.bits <= bits and bits in BITS):
-        graph = round_weights(graph, bits)
-        changes |= {"bits": bits, "exact": False}
-        if form and form.kind == "analog" and not form.step:
-            if form.scale == 1 and set(form.std) == {1}:
-                raise InputError(
-                    f"{model.path} takes values of unknown size, which cannot be rounded without samples. "
-                    "Export its run instead."
-                )
-            changes["input"] = round_input(form, np.empty(0))
-    if form is None:
-        graph = _clear_of_ties(graph)
-        changes |= {"source": model.path.name, "input_shape": graph.shapes[INPUT]}
-    return Model(graph, header.model_copy(update=changes), model.path)
-
-
-def _clear_of_ties(graph: Graph) -> Graph:
-    """With weights on a grid, membranes often meet the threshold exactly. NIR does not fire then, and
-    SpikingJelly does. A slightly higher threshold is met in neither.
-    """
-    weights = (node.weight for node in graph.synapses.values())
-    if not all(np.array_equal(weight, round_to_bits(weight, BITS[-1])) for weight in weights):
-        return graph
-    raised = {
-        name: replace(neuron, threshold=neuron.threshold * (1 + TIE_MARGIN))
-        for name, neuron in graph.neurons.items()
-        if neuron.spiking and neuron.reset == "zero"
-    }
-    return graph.replaced(raised)
 
 
 def round_input(form: InputFormat, raw: np.ndarray) -> InputFormat:
@@ -132,22 +98,17 @@ def _extent(node: Node, inputs: list[Extent], shape: Shape, steps: int) -> Exten
 def _holds_membrane(neuron: Neuron, x: Extent, steps: int) -> bool:
     """Halving takes one more bit in each step, and any other leak is rounded."""
     counted = neuron.reset == "subtract" or neuron.max_spikes > 1
-    x = replace(
-        x, grid=min(x.grid, _grid(np.array([neuron.threshold * counted, neuron.floor or 0], np.float32)))
-    )
+    constants = np.array([neuron.threshold if counted else 0, neuron.floor or 0], np.float32)
+    x = replace(x, grid=min(x.grid, _grid(constants)))
     if steps == 1 and not neuron.simple:
         return x.fits(2)
     if neuron.decay not in EXACT_DECAYS or neuron.synaptic_decay not in (0, 0.5):
         return False
     halves = 0.5 in (neuron.decay, neuron.synaptic_decay)
-    return x.fits(
-        2 ** (steps * halves) * (steps if neuron.decay == 1 else 1) * (2 if neuron.synaptic_decay else 1)
-    )
+    headroom = (2**steps if halves else 1) * (steps if neuron.decay == 1 else 1)
+    return x.fits(2 * headroom if neuron.synaptic_decay else headroom)
 
 
 def _grid(values: np.ndarray) -> float:
     """The largest power of two, up to 1, that divides every value."""
-    step, values = 1.0, np.unique(values)
-    while np.fmod(values, np.float64(step)).any():
-        step /= 2
-    return step
+    return min(2.0 ** grid_exponent(np.unique(values)), 1.0)

@@ -13,7 +13,7 @@ ANY_SPIKE = Neuron(threshold=0.5)  # on whole numbers from 0 up it has no memory
 def spread_spikes(graph: Graph) -> Graph:
     """For a network of one step, where no neuron remembers. A count becomes its binary digits, highest first.
 
-    Each digit is a simple neuron, which hears the input less what the digits before it have counted.
+    Each digit is a simple neuron. Its input is the original one, minus the value of the higher digits that fired.
     """
 
     def spread(new: Graph, name: str, node: Node, sources: list[str]) -> str | None:
@@ -53,7 +53,7 @@ def lower_max_pools(graph: Graph, one_step: bool) -> Graph:
             return None
         most[name], (x,), channels = spikes, sources, graph.shapes[name][0]
         if spikes > 1 or any(node.padding):
-            # Copy k hears the count less k, so it fires if the count reaches level k + 1.
+            # Copy k gets the count minus k, so it fires if the count reaches level k + 1.
             offsets = np.tile(-np.arange(spikes), channels)
             copies = Conv(
                 np.eye(channels, dtype=np.float32).repeat(spikes, axis=0)[..., None, None],

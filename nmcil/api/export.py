@@ -18,7 +18,7 @@ from export.backends.nir.writer import simulate
 from export.backends.replacing import Occupied, put_in_place
 from export.model import Model
 from export.model.trace import Trace
-from export.passes.rounding import convert
+from export.passes.converting import convert
 from export.text import some_of
 from hw_sim.errors import InputError, unknown
 from nmcil.measuring.chip_trial import try_on_chip

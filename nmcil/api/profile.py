@@ -9,7 +9,7 @@ import numpy as np
 import hw_sim
 from export.backends import NirFile, backend_of_target
 from export.model import Model
-from export.passes.rounding import convert
+from export.passes.converting import convert
 from hw_sim.errors import InputError
 from nmcil.measuring.budget import target_source
 from nmcil.measuring.models import Source, is_run, open_model

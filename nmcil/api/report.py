@@ -116,12 +116,12 @@ def _likely_device(settings: Settings) -> str:
 def _verify_exports(trained: Trained, samples: int) -> list[VerifyResult]:
     """As NIR only with single spikes: each further one copies every layer, which is slow to check."""
     run = trained.run
-    formats = [*["nir"] * (run.settings.max_spikes == 1), "onnx", *filter(None, [run.settings.chip])]
+    formats = ["nir", "onnx"] if run.settings.max_spikes == 1 else ["onnx"]
+    if run.settings.chip:
+        formats.append(run.settings.chip)
     with TemporaryDirectory() as folder:
         exports = []
         for name in formats:
-            with suppress(
-                InputError
-            ):  # the format cannot hold it, or its chip would do badly, as the page shows
+            with suppress(InputError):  # the format cannot hold it, or its chip would do badly
                 exports.append(export(run, name, out=Path(folder, f"last{BACKENDS[name].suffix or name}")))
         return [verify(export["files"][0]["path"], run, samples=samples) for export in exports]

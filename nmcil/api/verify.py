@@ -189,7 +189,7 @@ def _rounded_as(run: Run, metadata: Metadata) -> InputFormat:
 
 
 def _reference(trained: Trained) -> tuple[str, Runner]:
-    rounding = f", rounded to {trained.metadata.bits} bits" * (trained.metadata.bits is not None)
+    rounding = f", rounded to {trained.header.bits} bits" if trained.header.bits else ""
     description = f"the network of {trained.path} after task {trained.metadata.task}{rounding}"
     return description, partial(trained.trace, record=True)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from export.atomic import remove, write_atomically
-from export.model.storing import put_together, take_apart
+from export.model.storing import deserialise_graph, serialise_graph
 from hw_sim.errors import InputError
 from nmcil.compress.budget import Cost
 from nmcil.compress.outcome import Point
@@ -88,7 +88,7 @@ class Journal:
     def _store(self, network: Network) -> dict[str, Any]:
         extractors = []
         for extractor in network.extractors:
-            graph, arrays = take_apart(extractor.graph())
+            graph, arrays = serialise_graph(extractor.graph())
             tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
             extractors.append((graph, write_tensors(self.folder, "extractor", tensors)))
         classifier = write_tensors(self.folder, "classifier", network.classifier.state_dict())
@@ -99,7 +99,7 @@ class Journal:
         for graph, file in stored["extractors"]:
             arrays = {name: tensor.numpy() for name, tensor in read_tensors(self.folder, file).items()}
             extractors.append(
-                make_extractor(put_together(graph, arrays), stored["time_steps"], original.trunk)
+                make_extractor(deserialise_graph(graph, arrays), stored["time_steps"], original.trunk)
             )
         network = Network(extractors, linear(**read_tensors(self.folder, stored["classifier"])))
         return network.to(original.classifier.weight.device).eval()

@@ -42,7 +42,7 @@ def _backbone(file: Backend, net: Builder) -> Graph:
     """Its weights and neurons, up to its last synapses. Those were its classifier, and a run has its own."""
     theirs, shape = file.read_graph(), net.shape(INPUT)
     graph = Graph(shape)
-    only_dense = all(isinstance(theirs.nodes[name], Dense) for name in theirs.listeners[INPUT])
+    only_dense = all(isinstance(theirs.nodes[name], Dense) for name in theirs.targets[INPUT])
     if shape != theirs.shapes[INPUT] and not (only_dense and graph.size(INPUT) == theirs.size(INPUT)):
         wanted = theirs.shapes[INPUT]
         can_resize = len(shape) == len(wanted) == 3 and wanted[1] == wanted[2]

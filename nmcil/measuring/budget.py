@@ -89,8 +89,11 @@ def is_chip_file(target: str | Path) -> bool:
 def make_budget(settings: Settings, chip: hw_sim.Target, max_drop: float | None = None) -> Budget:
     """The caps that the settings name, if the chip has such figures and the run can be compressed."""
     on_processor = {name: getattr(settings, name) for name in ("flash", "ram", "instructions")}
-    offered = ["--flash", "--ram", "--instructions"] * (chip.name == MICROCONTROLLER)
-    offered += ["--energy"] * chip.has_energy + ["--cores"] * bool(chip.cores_per_chip)
+    offered = ["--flash", "--ram", "--instructions"] if chip.name == MICROCONTROLLER else []
+    if chip.has_energy:
+        offered.append("--energy")
+    if chip.cores_per_chip:
+        offered.append("--cores")
     fix = f"Use {', '.join(offered)} or --max-drop with it."
     if settings.energy is not None and not chip.has_energy:
         raise InputError(f"{chip.name} has no published energy figures. {fix}")

@@ -14,7 +14,7 @@ def show_eval(result: Result, verbose: bool = False) -> None:
         _show_worst(result, len(result["classes"]) if verbose else WORST_SHOWN)
     if mistakes := result["mistakes"]:
         shown = mistakes if verbose else mistakes[:MISTAKES_SHOWN]
-        say(counted(len(mistakes), "mistake") + "; --verbose lists them all" * (shown != mistakes) + ".")
+        say(counted(len(mistakes), "mistake") + ("." if shown == mistakes else "; --verbose lists them all."))
         rows = [[short_path(each["input"]), each["actual"], each["predicted"]] for each in shown]
         show_table(["Input", "Class", "Taken for"], rows, left=(0, 1, 2))
     say(f"{_source(result)}, on the {result['data']}")
@@ -46,14 +46,12 @@ def show_left_out(result: Result) -> None:
 
 def show_predict(result: Result, verbose: bool = False) -> None:
     say(_source(result), "bold")
-    rows = [
-        [each["input"], each["class"], percent(100 * each["probability"]), YES_NO[each["known"]]]
-        + [f"{each['familiarity']:.2f}"] * verbose
-        for each in result["predictions"]
-    ]
-    show_table(
-        ["Input", "Nearest class", "Probability", "Known", *["Familiarity"] * verbose], rows, (0, 1, 3)
-    )
+    headings, rows = ["Input", "Nearest class", "Probability", "Known", "Familiarity"], []
+    for each in result["predictions"]:
+        probability, known = percent(100 * each["probability"]), YES_NO[each["known"]]
+        rows.append([each["input"], each["class"], probability, known, f"{each['familiarity']:.2f}"])
+    shown = slice(None if verbose else -1)
+    show_table(headings[shown], [row[shown] for row in rows], (0, 1, 3))
     if strangers := sum(each["known"] is False for each in result["predictions"]):
         warn(f"{counted(strangers, 'input')} may belong to no class that the network knows.")
 

@@ -73,10 +73,10 @@ def verified_in(result: Result) -> str:
     """As in "2 consumers, bit for bit: host, cortex-m4 (50 samples)"."""
     ran = {name: each for name, each in result["consumers"].items() if each["status"] == "passed"}
     names = [
-        name + f" ({counted(each['samples'], 'sample')})" * (each["samples"] < result["samples"])
+        f"{name} ({counted(each['samples'], 'sample')})" if each["samples"] < result["samples"] else name
         for name, each in ran.items()
     ]
-    manner = ", bit for bit" * all(each["identical"] for each in ran.values())
+    manner = ", bit for bit" if all(each["identical"] for each in ran.values()) else ""
     return f"{counted(len(ran), 'consumer')}{manner}: {', '.join(names)}"
 
 
@@ -106,5 +106,5 @@ def _consumer_row(name: str, consumer: Result) -> list[str | Text]:
 
 
 def _explanation(consumer: Result) -> str:
-    causes = f"Known cause: {'; '.join(consumer['causes'])}. " * bool(consumer["causes"])
+    causes = f"Known cause: {'; '.join(consumer['causes'])}. " if consumer["causes"] else ""
     return causes + (f"It stopped with {consumer['error']}" if "error" in consumer else "")

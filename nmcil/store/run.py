@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from export.model import Graph
-from export.model.storing import put_together
+from export.model.storing import deserialise_graph
 from hw_sim.errors import InputError
 from nmcil.config.validation import validate
 from nmcil.data import InputFormat, Samples, sample_fingerprints
@@ -74,7 +74,7 @@ class Run:
 
     def _graph(self, entry: StoredGraph) -> Graph:
         tensors = read_tensors(self.path, entry["file"])
-        return put_together(entry["graph"], {name: tensor.numpy() for name, tensor in tensors.items()})
+        return deserialise_graph(entry["graph"], {name: tensor.numpy() for name, tensor in tensors.items()})
 
     def require_finished(self) -> None:
         if self.tasks < self.manifest["planned_tasks"]:

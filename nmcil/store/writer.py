@@ -14,7 +14,7 @@ from torch import Tensor
 
 from export.atomic import drafting, remove
 from export.model import Graph
-from export.model.storing import take_apart
+from export.model.storing import serialise_graph
 from hw_sim.errors import InputError
 from nmcil.data import Samples
 from nmcil.data.samples import compact
@@ -100,7 +100,7 @@ class Writer:
         )
 
     def _save_graph(self, graph: Graph) -> StoredGraph:
-        entries, arrays = take_apart(graph)
+        entries, arrays = serialise_graph(graph)
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return {"graph": entries, "file": write_tensors(self.path, "extractor", tensors)}
 

@@ -21,7 +21,7 @@ from support.networks import (
 import nmcil
 from export.backends import OnnxFile
 from export.model import Neuron
-from export.model.storing import take_apart
+from export.model.storing import serialise_graph
 from export.model.trace import Batch
 from export.passes import lower
 from export.passes.rounding import round_weights
@@ -150,7 +150,9 @@ def test_rounded_weights_are_integers_times_a_power_of_two_and_stay_so(bits):
     for weight in [shares, *weights.values()]:
         step = 2.0 ** np.ceil(np.log2(np.abs(weight).max() / (2 ** (bits - 1) - 1)))
         assert np.array_equal(weight / step, np.round(weight / step))
-    np.testing.assert_equal(take_apart(round_weights(once, bits)), take_apart(once))
+    for node in once.synapses.values():
+        assert np.abs(node.weight / node.step).max() < 2 ** (bits - 1) and not (node.weight % node.step).any()
+    np.testing.assert_equal(serialise_graph(round_weights(once, bits)), serialise_graph(once))
     if bits == 16:
         x = torch.from_numpy(form.preprocess(raw_samples(form)))
         assert (Extractor(once, 4)(x) - network(x)).abs().mean() < 0.1 * network(x).abs().mean()

@@ -13,7 +13,7 @@ from export.backends import NirFile, OnnxFile
 from export.backends.nir.writer import simulated
 from export.model import INPUT, Conv, Dense, Graph, Model, Neuron, Pool
 from export.model.metadata import DT, Metadata
-from export.model.storing import put_together, take_apart
+from export.model.storing import deserialise_graph, serialise_graph
 from export.model.trace import Batch
 from export.passes import lower
 from nmcil.execution.extractor import Extractor
@@ -39,7 +39,7 @@ def test_torch_the_kernels_the_simulator_and_onnxruntime_agree_exactly(tmp_path_
     x, lowered = event_counts(graph, steps), lower(graph)
     expected = in_torch(graph, x)
     assume(any(spikes.any() for spikes in expected.spikes.values()))
-    fused = in_torch(put_together(*take_apart(graph)), x, kernels=True)
+    fused = in_torch(deserialise_graph(*serialise_graph(graph)), x, kernels=True)
     simulation = hw_sim.simulate(simulated(lowered), x, dt=DT, record=True)
     in_simulator = {name.partition("_")[2]: spikes for name, spikes in simulation.spikes.items()}
     for name, spikes in expected.spikes.items():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from export.backends.c.learning import classifier_shares
-from export.backends.c.program import Intake, Program
+from export.backends.c.program import InputEncoding, Program
 from export.backends.nir.writer import simulate
 from export.model import INPUT, Graph
 from export.model.format import InputFormat
@@ -54,9 +54,9 @@ def _prepared(form: InputFormat | None, steps: int, raw: np.ndarray) -> Batch:
     return Batch(raw)
 
 
-def _first_map(intake: Intake, frames: np.ndarray) -> np.ndarray:
-    first, border = intake.map, intake.border
+def _first_map(encoding: InputEncoding, frames: np.ndarray) -> np.ndarray:
+    first, border = encoding.map, encoding.border
     maps = np.ldexp(frames, -first.exponent)
     maps = maps.reshape(*frames.shape[:2], first.channels, first.rows - 2 * border, -1)
     maps = np.pad(np.moveaxis(maps, 2, -1), [(0, 0), (0, 0), (border, border), (border, border), (0, 0)])
-    return maps if intake.zero is None else maps - intake.zero
+    return maps if encoding.zero is None else maps - encoding.zero

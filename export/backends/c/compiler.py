@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.backends.c.intake import plan_intake
+from export.backends.c.encoding import plan_encoding
 from export.backends.c.neurons import (
     COARSE_LOGITS,
     COARSE_SPIKES,
@@ -14,10 +14,11 @@ from export.backends.c.neurons import (
     Coarse,
     fix_neuron,
 )
-from export.backends.c.program import LIMIT, Layer, Map, Program, Term, Unfit, grid_exponent, padded, sides
+from export.backends.c.program import LIMIT, Layer, Map, Program, Term, Unfit, padded, sides
 from export.backends.c.terms import conv_term, dense_terms, divides_exactly, pool_term, shortcut_term
 from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum, Synapses
 from export.model.format import InputFormat
+from export.model.rounding import grid_exponent
 
 OPEN_ENDED_STEPS = (1000, 500, 250, 100, 30)  # the limits to try where a graph does not say how long it runs
 FINEST_LOGIT_EXPONENT = -45  # what the host program can print
@@ -70,8 +71,8 @@ class _Compiler:
     def __init__(self, graph: Graph, form: InputFormat | None, steps: int, coarse: bool) -> None:
         self.graph, self.steps, self.coarse = graph, steps, coarse
         self.streaming = form is None or form.kind == "events" or form.frames is not None
-        self.intake = plan_intake(graph, form)
-        self.maps = {INPUT: self.intake.map}
+        self.encoding = plan_encoding(graph, form)
+        self.maps = {INPUT: self.encoding.map}
         self.approximations: list[str] = []
         self.varies = {INPUT: False}  # between the steps of one call
         for name, node, sources in graph.inner():
@@ -84,19 +85,19 @@ class _Compiler:
         if max(-output.low, output.high) * self.steps > LIMIT or output.exponent < FINEST_LOGIT_EXPONENT:
             raise Unfit(output.name, OVERFLOW)
         return Program(
-            self.intake, layers, output, self.steps, self.streaming, whole_samples, self.approximations
+            self.encoding, layers, output, self.steps, self.streaming, whole_samples, self.approximations
         )
 
     def _fused(self, name: str) -> bool:
         """Whether a node only adds to the sums of the one after it, and so needs no map of its own."""
-        node, listeners = self.graph.nodes[name], self.graph.listeners[name]
+        node, targets = self.graph.nodes[name], self.graph.targets[name]
         adds = isinstance(node, Synapses | Sum) or (isinstance(node, Pool) and node.kind != "max")
-        if not adds or len(listeners) != 1:
+        if not adds or len(targets) != 1:
             return False
-        listener = self.graph.nodes[listeners[0]]
-        if isinstance(listener, Sum):  # what never changes is computed once, and not with each step of a sum
-            return self.varies[name] == self.varies[listeners[0]]
-        return isinstance(listener, Neuron)
+        target = self.graph.nodes[targets[0]]
+        if isinstance(target, Sum):  # what never changes is computed once, and not with each step of a sum
+            return self.varies[name] == self.varies[targets[0]]
+        return isinstance(target, Neuron)
 
     def _layer(self, name: str) -> Layer:
         node = self.graph.nodes[name]
@@ -134,11 +135,11 @@ class _Compiler:
             return [pool_term(name, node, source)]
         if not isinstance(node, Synapses):
             raise Unfit(name, f"is a {type(node).__name__}, which must be folded away first")
-        border = self.intake.border if source.name == INPUT else 0
+        border = self.encoding.border if source.name == INPUT else 0
         bias += 0 if node.bias is None else node.bias
-        if source.name == INPUT and self.intake.zero is not None:
+        if source.name == INPUT and self.encoding.zero is not None:
             by_channel = node.weight.reshape(len(bias), source.channels, -1).sum(2, dtype=np.float64)
-            bias += np.ldexp(by_channel @ self.intake.zero, source.exponent)
+            bias += np.ldexp(by_channel @ self.encoding.zero, source.exponent)
         if isinstance(node, Conv):
             return [conv_term(name, node, source, border)]
         assert isinstance(node, Dense)

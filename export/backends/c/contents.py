@@ -13,18 +13,9 @@ from export.model.metadata import Header, digest
 HEADER_FILE, NETWORK_FILE = "nmcil.json", "nmcil.safetensors"
 # What a folder may have if its header lists nothing, as in nmcil 0.1
 _UNLISTED = (
-    *(
-        "blocks.h",
-        "blocks.c",
-        "blocks_dsp.c",
-        "kernels.h",
-        "layers.c",
-        "neurons.c",
-        "synapses.c",
-        "learning.c",
-    ),
-    *("network.h", "nmcil.c", "nmcil.h", "network.c", "weights.h", "sound.h", "sound.c", "predict.c"),
-    *("Makefile", "CMakeLists.txt"),
+    *("blocks.h", "blocks.c", "blocks_dsp.c", "kernels.h", "layers.c", "neurons.c", "synapses.c"),
+    *("learning.c", "network.h", "nmcil.c", "nmcil.h", "network.c", "weights.h", "sound.h", "sound.c"),
+    *("predict.c", "Makefile", "CMakeLists.txt"),
 )
 # What make or a compiler would read in place of the folder's Makefile, its headers or the standard ones
 _SHADOWS = (

@@ -9,7 +9,7 @@ import numpy as np
 
 from export.backends.c import model
 from export.backends.c.activity import stored_values
-from export.backends.c.intake import encode
+from export.backends.c.encoding import encode
 from export.backends.c.program import Program
 from export.backends.c.running import Board
 from export.model import INPUT, Graph

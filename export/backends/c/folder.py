@@ -11,7 +11,7 @@ from export.backends.backend import Backend, Consumer, Obstacle
 from export.backends.c.compiler import compile_graph
 from export.backends.c.contents import HEADER_FILE, Contents, shadows
 from export.backends.c.costs import costs_of
-from export.backends.c.intake import encode, takes_bytes
+from export.backends.c.encoding import encode, takes_bytes
 from export.backends.c.learning import Classes, with_learning
 from export.backends.c.program import Unfit
 from export.backends.c.rewritten import Rewritten
@@ -169,8 +169,9 @@ class CFolder(Backend):
 
     @cached_property
     def _host(self) -> Runner:
-        """Samples that are not whole bytes are rounded, as they would be on the device."""
-        return self._load(Host, nearest=True)
+        """A run's samples that are not whole bytes are rounded, as they would be on the device."""
+        self.read_graph()  # refuses code that nmcil did not write
+        return self._load(Host, nearest=self.input is not None)
 
     @cached_property
     def _rewritten(self) -> Rewritten:

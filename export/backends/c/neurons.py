@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from export.backends.c.program import LIMIT, FixedNeuron, Unfit, grid_exponent
+from export.backends.c.program import LIMIT, FixedNeuron, Unfit
 from export.model import Neuron
+from export.model.rounding import grid_exponent
 
 DECAY_BITS = 30
 SPARE_BITS = 16  # the most that an approximate membrane gets below the unit of its input

@@ -150,7 +150,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Intake:
+class InputEncoding:
     """How a frame becomes the first map.
 
     A `table` [channels or 1, 257] gives what each byte becomes, and last what fills the `border`. The map then
@@ -195,7 +195,7 @@ class Space:
 class Program:
     """A `streaming` one runs a step a call. Any other runs each layer for all steps before the next layer."""
 
-    input: Intake
+    input: InputEncoding
     layers: list[Layer]
     output: Map
     steps: int
@@ -225,11 +225,3 @@ def padded(count: int) -> int:
 def sides(shape: Shape) -> tuple[int, int, int]:
     """Rows, columns and channels. Anything but a map is one row."""
     return (shape[1], shape[2], shape[0]) if len(shape) == 3 else (1, math.prod(shape[1:]), shape[0])
-
-
-def grid_exponent(values: np.ndarray | float) -> int:
-    """That of the largest power of two that divides every value. 0 if all are zero."""
-    fractions, exponents = np.frexp(np.asarray(values, np.float64).ravel())
-    digits = np.ldexp(fractions, 53).astype(np.int64)
-    lowest_bits = np.log2((digits & -digits)[digits != 0])
-    return int((exponents[digits != 0] - 53 + lowest_bits).min()) if digits.any() else 0

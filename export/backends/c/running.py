@@ -59,7 +59,9 @@ class _Build:
 
     def _compile(self, compiler: Sequence[str], *arguments: str | Path) -> None:
         """Links the library with a program. The kernels take longest, and only their symbols ever differ."""
-        sources = [name for name in LIBRARY_FILES if name.endswith(".c")] + ["sound.c"] * self._pcm
+        sources = [name for name in LIBRARY_FILES if name.endswith(".c")]
+        if self._pcm:
+            sources.append("sound.c")
         texts = filter(Path.is_file, (self.folder / name for name in (*KERNELS, SYMBOLS)))
         key = *compiler, *map(Path.read_bytes, texts)
         if key not in self._kernels:

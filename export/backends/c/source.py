@@ -101,7 +101,7 @@ def _literal(text: str) -> str:
 
 def _fields(neuron: FixedNeuron) -> str:
     values = {name: value for name, value in dataclasses.asdict(neuron).items() if value and name != "kernel"}
-    texts = [f".{name} = {value}{'u' * (name == 'reciprocal')}" for name, value in values.items()]
+    texts = [f".{name} = {value}{'u' if name == 'reciprocal' else ''}" for name, value in values.items()]
     return ",\n".join(", ".join(texts[start : start + 4]) for start in range(0, len(texts), 4))
 
 

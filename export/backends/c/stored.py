@@ -15,7 +15,7 @@ from export.backends.c.learning import FEATURE_TOTALS, POINT, Whitening, classif
 from export.backends.c.terms import whole_weights
 from export.model import INPUT, OUTPUT, Conv, Graph, Neuron, Pool, Synapses
 from export.model.metadata import Header
-from export.model.storing import put_together, take_apart
+from export.model.storing import deserialise_graph, serialise_graph
 
 LARGEST_SIDE = 2**16  # of a window, a stride or a padding
 
@@ -34,8 +34,10 @@ class Stored:
 
     def to_bytes(self) -> bytes:
         """As a safetensors file, with a byte for each weight."""
-        nodes, arrays = take_apart(self.graph)
+        nodes, arrays = serialise_graph(self.graph)
         exponents = {}
+        for node in nodes:
+            node.pop("step", None)  # the exponents say that
         for key in [key for key in arrays if key.endswith(".weight")]:
             arrays[key], exponents[key] = whole_weights(key, arrays[key])
         description: dict[str, Any] = {"nodes": nodes, "exponents": exponents}
@@ -56,7 +58,7 @@ class Stored:
         for key, exponent in description.exponents.items():
             _require(key.endswith(".weight") and arrays[key].dtype == np.int8)
             layers[key] = np.ldexp(arrays[key].astype(np.float32), exponent)
-        graph = put_together(description.nodes, layers)
+        graph = deserialise_graph(description.nodes, layers)
         _check_graph(graph, header)
         if "whitening" not in arrays:
             return cls(graph, None)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.backends.c.program import Axis, Map, Term, Unfit, grid_exponent
+from export.backends.c.program import Axis, Map, Term, Unfit
 from export.model import Conv, Pool
+from export.model.rounding import grid_exponent
 
 DENSE_PART = 1024  # inputs whose events are listed at once
 MEAN_BITS = 10  # of the factor that stands for a division

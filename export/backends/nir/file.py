@@ -125,7 +125,9 @@ class NirFile(Backend):
             )
             for name, peer in PEERS.items()
         ]
-        return consumers + [Consumer("hw_sim", lambda: self.reference()[1], "nmcil")] * has_run
+        if has_run:
+            consumers.append(Consumer("hw_sim", lambda: self.reference()[1], "nmcil"))
+        return consumers
 
     def reference(self) -> tuple[str, Runner]:
         reset = " with a subtracting reset" if self.subtracts else ""

@@ -1,4 +1,4 @@
-"""A lowered graph as an ONNX model."""
+"""A lowered graph as an ONNX model. export/importers/onnx.py reads these patterns back."""
 
 from functools import reduce
 from typing import Any
@@ -12,9 +12,7 @@ from export.model.metadata import Header, Metadata
 
 OPSET, IR_VERSION = 17, 8  # onnx's own defaults are newer than onnxruntime accepts
 LOGITS = "logits"
-State = dict[
-    tuple[str, str], str
-]  # the value of each neuron's "membrane" and "current"; a missing one is zero
+State = dict[tuple[str, str], str]  # each neuron's "membrane" and "current"; a missing one is zero
 
 
 def onnx_model(graph: Graph, header: Header) -> onnx.ModelProto:
@@ -29,14 +27,14 @@ def onnx_model(graph: Graph, header: Header) -> onnx.ModelProto:
 
 
 def _all_steps(writer: "_Writer", graph: Graph, steps: int, events: bool) -> None:
-    writer.declare("input", INPUT, (steps,) * events + graph.shapes[INPUT])
+    writer.declare("input", INPUT, (steps, *graph.shapes[INPUT]) if events else graph.shapes[INPUT])
     state: State = {}
     logits = []
     for step in range(steps):
         index = writer.constant(f"step_{step}", np.int64(step)) if events else None
         logits.append(writer.step(writer.op("Gather", INPUT, index, axis=1) if index else INPUT, state))
     count = writer.constant("time_steps", np.float32(steps))
-    writer.give(LOGITS, writer.op("Div", writer.sum(logits), count), graph.shapes[OUTPUT])
+    writer.output(LOGITS, writer.op("Div", writer.sum(logits), count), graph.shapes[OUTPUT])
 
 
 def _one_step(writer: "_Writer", graph: Graph) -> None:
@@ -44,11 +42,12 @@ def _one_step(writer: "_Writer", graph: Graph) -> None:
     state = {
         (name, part): writer.declare("input", f"{name}_{part}", graph.shapes[name])
         for name, neuron in graph.neurons.items()
-        for part in ["membrane", "current"][: (neuron.kind != "relu") * (1 + bool(neuron.synaptic_decay))]
+        if neuron.kind != "relu"
+        for part in (["membrane", "current"] if neuron.synaptic_decay else ["membrane"])
     }
-    writer.give(LOGITS, writer.step(INPUT, state), graph.shapes[OUTPUT])
+    writer.output(LOGITS, writer.step(INPUT, state), graph.shapes[OUTPUT])
     for (name, part), value in state.items():
-        writer.give(f"{name}_next_{part}", value, graph.shapes[name])
+        writer.output(f"{name}_next_{part}", value, graph.shapes[name])
 
 
 class _Writer:
@@ -69,7 +68,7 @@ class _Writer:
         getattr(self.model.graph, side).append(value)
         return name
 
-    def give(self, name: str, value: str, shape: Shape) -> None:
+    def output(self, name: str, value: str, shape: Shape) -> None:
         self.model.graph.node.append(helper.make_node("Identity", [value], [name]))
         self.declare("output", name, shape)
 
@@ -83,7 +82,8 @@ class _Writer:
         """Neurons that agree share a constant, and the others get `threshold_2` and so on."""
         if value not in (values := self.numbers.setdefault(name, [])):
             values.append(value)
-        return self.constant(name + f"_{values.index(value) + 1}" * (value != values[0]), np.float32(value))
+        index = values.index(value)
+        return self.constant(f"{name}_{index + 1}" if index else name, np.float32(value))
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         """A repeated operation is computed once, as the first layer is on a static image."""
@@ -102,7 +102,7 @@ class _Writer:
         for name, node, sources in self.graph.inner():
             x = self.sum([values[source] for source in sources])
             if isinstance(node, Synapses):
-                x = self.weigh(name, node, x)
+                x = self.synapses(name, node, x)
             elif isinstance(node, Pool):
                 x = self.pool(name, node, x)
             elif isinstance(node, Neuron):
@@ -115,11 +115,11 @@ class _Writer:
         return x if is_flat else self.op("Flatten", x)
 
     def drops_map(self, name: str) -> bool:
-        """A sum over the whole map gives a vector, if only dense layers hear it."""
-        listeners = (self.graph.nodes[each] for each in self.graph.listeners[name])
-        return self.graph.nodes[name] == Pool("sum") and all(isinstance(each, Dense) for each in listeners)
+        """A sum over the whole map gives a vector, if it feeds only dense layers."""
+        targets = (self.graph.nodes[each] for each in self.graph.targets[name])
+        return self.graph.nodes[name] == Pool("sum") and all(isinstance(each, Dense) for each in targets)
 
-    def weigh(self, name: str, node: Synapses, x: str) -> str:
+    def synapses(self, name: str, node: Synapses, x: str) -> str:
         arrays = {"weight": node.weight, "bias": node.bias}
         constants = [
             self.constant(f"{name}.{key}", array) for key, array in arrays.items() if array is not None
@@ -140,26 +140,20 @@ class _Writer:
         # ONNX has no sum pool, and its mean would round.
         ones = self.constant(f"{name}.ones", np.ones((channels, 1, *window), np.float32))
         total = self.op("Conv", x, ones, group=channels, **sliding)
-        return (
-            total
-            if pool.kind == "sum"
-            else self.op("Div", total, self.number("window", window[0] * window[1]))
-        )
+        if pool.kind == "sum":
+            return total
+        return self.op("Div", total, self.number("window", window[0] * window[1]))
 
     def fire(self, name: str, neuron: Neuron, x: str, state: State) -> str:
         def leaky(part: str, x: str, setting: str) -> str:
             if (name, part) in state:
-                x = self.op(
-                    "Add",
-                    self.op("Mul", state[name, part], self.number(setting, getattr(neuron, setting))),
-                    x,
-                )
+                decay = self.number(setting, getattr(neuron, setting))
+                x = self.op("Add", self.op("Mul", state[name, part], decay), x)
             state[name, part] = x
             return x
 
-        membrane = leaky(
-            "membrane", leaky("current", x, "synaptic_decay") if neuron.synaptic_decay else x, "decay"
-        )
+        current = leaky("current", x, "synaptic_decay") if neuron.synaptic_decay else x
+        membrane = leaky("membrane", current, "decay")
         if neuron.floor is not None:
             membrane = state[name, "membrane"] = self.op("Max", membrane, self.number("floor", neuron.floor))
         if not neuron.spiking:

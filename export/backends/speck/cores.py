@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from export.backends.backend import Obstacle
-from export.backends.chain import Link, as_integers, misfits
+from export.backends.chain import BITS, Link, misfits
 from export.backends.nir.writer import simulated
 from export.backends.speck.floor import usual_floor
 from export.model import INPUT, Conv, Graph, Neuron, Pool, Shape
+from export.model.rounding import weight_step
 from hw_sim.devices.placing import place
 
 LOWEST, HIGHEST = -(2**15), 2**15 - 1
@@ -55,12 +56,11 @@ class Cores:
         layers, weights, logit_scale = [], {}, 1.0
         for link in links:
             synapses, neuron, core = link.synapses, link.neuron, Core(name=link.name)
-            weight = synapses.weight
+            whole, step = link.weights, link.step
             if isinstance(synapses, Conv):
                 core.stride, core.padding = synapses.stride, synapses.padding
             else:
-                weight = weight.reshape(-1, *(*link.input_shape, 1, 1)[:3])
-            whole, step = as_integers(weight)
+                whole = whole.reshape(-1, *(*link.input_shape, 1, 1)[:3])
             if neuron:
                 core.threshold = round(neuron.threshold / step)
                 core.reset = "subtract" if neuron.drop else "zero"
@@ -68,7 +68,9 @@ class Cores:
                     LOWEST, round(core.threshold * (usual_floor(neuron) if floor is None else floor))
                 )
             else:  # spikes cannot count below zero, and the largest logit is above the mean of all
-                whole, share = as_integers(whole - whole.mean(0))
+                centred = whole - whole.mean(0)
+                share = weight_step(centred, BITS)
+                whole = np.rint(centred / share).astype(np.int8)
                 logit_scale = CLASSIFIER_THRESHOLD * step * share
             weights[link.name] = whole
             if link.pool:
@@ -118,7 +120,7 @@ def unsuited(link: Link) -> list[Obstacle]:
         (link.name, "is dilated", isinstance(synapses, Conv) and synapses.dilation != (1, 1)),
     ]
     if neuron:
-        threshold = round(neuron.threshold / as_integers(synapses.weight)[1])
+        threshold = round(neuron.threshold / link.step)
         reasons += [
             (link.neuron_name, "leaks, and Speck's neurons do not", neuron.decay != 1),
             (link.neuron_name, "filters its input", neuron.synaptic_decay > 0),

@@ -8,7 +8,7 @@ arrives and the neurons leak back to rest, since nothing resets them before the 
 import numpy as np
 
 from export.backends.backend import Obstacle
-from export.backends.chain import Link, as_integers
+from export.backends.chain import Link
 from export.model import Dense
 from hw_sim.devices.xylo import HIGHEST, MOST_HIDDEN_SPIKES
 
@@ -56,18 +56,18 @@ def trailing_steps(links: list[Link]) -> int:
 
 def logit_scale(links: list[Link]) -> float:
     """What 1 in an output's voltage adds to its logit's sum over the steps."""
-    return as_integers(links[-1].synapses.weight)[1] / OUTPUT_GAIN
+    return links[-1].step / OUTPUT_GAIN
 
 
 def _threshold(link: Link) -> int:
     """The chip's current leaks once before it is used, so it is ours times `synaptic_decay`."""
     assert link.neuron
-    return round(link.neuron.threshold * link.neuron.synaptic_decay / as_integers(link.synapses.weight)[1])
+    return round(link.neuron.threshold * link.neuron.synaptic_decay / link.step)
 
 
 def specify(links: list[Link]) -> Specification:
     """The weights are not shifted left, which leaves the sums the most room."""
-    entering, *between, leaving = (as_integers(link.synapses.weight)[0].T for link in links)
+    entering, *between, leaving = (link.weights.T for link in links)
     sizes = [len(link.synapses.weight) for link in links[:-1]]
     ends, outputs = np.cumsum([0, *sizes]), leaving.shape[1]
     recurrent = np.zeros((ends[-1], ends[-1]), np.int8)

@@ -21,7 +21,7 @@ from support.firmware import (
 )
 
 from export.backends.c.compiler import compile_graph
-from export.backends.c.intake import encode
+from export.backends.c.encoding import encode
 from export.backends.c.neurons import fix_neuron
 from export.backends.c.program import Unfit
 from export.backends.c.running import Board, Host

@@ -14,7 +14,6 @@ from export.backends.c.source import HOST_PROGRAM
 from export.model import INPUT, Dense, Graph, Model, Neuron
 from export.model.metadata import Metadata
 from export.model.trace import Batch
-from hw_sim.errors import InputError
 from nmcil.data import FrontEnd
 from nmcil.data.sound import sound_format
 
@@ -140,8 +139,7 @@ def test_the_back_end_runs_what_it_wrote_and_notices_a_change(tmp_path, monkeypa
     assert opened.header.sealed(opened.digests()) == opened.header
     host, _ = opened.consumers(has_run=True)
     np.testing.assert_array_equal(host.load()(Batch(RAW)).logits, LOGITS)
-    with pytest.raises(InputError, match="only `nmcil verify` builds"):
-        opened.trace(Batch(RAW))
+    np.testing.assert_array_equal(opened.trace(Batch(RAW)).logits, LOGITS)
 
     (path / "weights.h").write_text((path / "weights.h").read_text().replace("0x8", "0x7", 1))
     assert opened.header.sealed(opened.digests()) != opened.header

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from export.backends.c.program import Intake, Map, Unfit, grid_exponent, sides
+from export.backends.c.program import InputEncoding, Map, Unfit, sides
 from export.model import INPUT, Conv, Dense, Graph, Synapses
 from export.model.format import InputFormat
+from export.model.rounding import grid_exponent
 from hw_sim.errors import InputError
 
 LARGEST_VALUE = 2047  # about 64 times the inputs' root mean square
@@ -19,7 +20,7 @@ def takes_bytes(form: InputFormat | None) -> bool:
     return 1 < form.scale <= 255 and max(len(form.mean), len(form.std)) <= MOST_TABLES
 
 
-def plan_intake(graph: Graph, form: InputFormat | None) -> Intake:
+def plan_encoding(graph: Graph, form: InputFormat | None) -> InputEncoding:
     shape = graph.shapes[INPUT]
     if form is None or form.kind == "events":
         return _from_table(graph, np.arange(256.0)[None], "bytes of event counts", small=True)
@@ -28,7 +29,7 @@ def plan_intake(graph: Graph, form: InputFormat | None) -> Intake:
     if not takes_bytes(form):
         values = Map(INPUT, *sides(shape), grid_exponent(form.step), -LARGEST_VALUE, LARGEST_VALUE)
         description = f"numbers round((x / scale - mean) / std / {form.step}), with the rest from nmcil.json"
-        return Intake(shape, values, description)
+        return InputEncoding(shape, values, description)
     channels = max(len(form.mean), len(form.std))
     every_byte = np.arange(256).repeat(channels).reshape(256, channels, *[1] * (len(shape) - 1))
     table = form.preprocess(every_byte).reshape(256, channels).T
@@ -46,21 +47,19 @@ def encode(raw: np.ndarray, form: InputFormat | None, nearest: bool = False) -> 
     return (form.preprocess(raw) / form.step).clip(-LARGEST_VALUE, LARGEST_VALUE).astype("<i2")
 
 
-def _from_table(graph: Graph, values: np.ndarray, description: str, small: bool) -> Intake:
+def _from_table(graph: Graph, values: np.ndarray, description: str, small: bool) -> InputEncoding:
     shape, exponent = graph.shapes[INPUT], grid_exponent(values)
     table = np.ldexp(values, -exponent).astype(np.int64)
-    listeners = [graph.nodes[name] for name in graph.listeners[INPUT]]
+    targets = [graph.nodes[name] for name in graph.targets[INPUT]]
     # Synapses can take the value of black into their bias. Their padding is then no longer zero.
-    zero = table[:, 0] * all(isinstance(each, Synapses) for each in listeners)
-    border = max(
-        (max(each.padding) for each in listeners if isinstance(each, Conv) and zero.any()), default=0
-    )
-    table = np.column_stack([table - zero[:, None], -zero * bool(border)])
+    zero = table[:, 0] if all(isinstance(each, Synapses) for each in targets) else np.zeros_like(table[:, 0])
+    border = max((max(each.padding) for each in targets if isinstance(each, Conv) and zero.any()), default=0)
+    table = np.column_stack([table - zero[:, None], -zero if border else np.zeros_like(zero)])
     if np.abs(table).max() >= 2**15:
         raise Unfit(INPUT, "spans more than 16 bits once it is normalised")
     rows, columns, channels = sides(shape)
-    if len(table) == 1 and all(isinstance(each, Dense) for each in listeners):
+    if len(table) == 1 and all(isinstance(each, Dense) for each in targets):
         rows, columns, channels = 1, math.prod(shape), 1  # so that nothing needs reordering
     low, high = min(int(table.min()), 0), max(int(table.max()), 0)
     first = Map(INPUT, rows + 2 * border, columns + 2 * border, channels, exponent, low, high, small=small)
-    return Intake(shape, first, description, table, np.broadcast_to(zero, channels), border)
+    return InputEncoding(shape, first, description, table, np.broadcast_to(zero, channels), border)
