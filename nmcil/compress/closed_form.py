@@ -22,7 +22,7 @@ from nmcil.compress.pace import Pace
 from nmcil.execution.extractor import Extractor
 from nmcil.loop.session import Session
 from nmcil.methods.learner import CALIBRATION_SAMPLES, LearnerState
-from nmcil.methods.ridge import RidgeModel, has_sums
+from nmcil.methods.ridge_model import RidgeModel, has_sums
 
 PRICED_SAMPLES = 16
 FEWEST_FEATURES = 128

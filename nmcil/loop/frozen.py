@@ -5,7 +5,7 @@ from torch import Tensor
 
 from nmcil.execution.extractor import Extractor
 from nmcil.loop.processes import to_device
-from nmcil.loop.session import Session
+from nmcil.loop.session import Session, joined_features
 
 
 class FrozenFeatures:
@@ -50,4 +50,4 @@ class FrozenFeatures:
     @torch.no_grad()
     def _compute(self, inputs: Tensor) -> Tensor:
         with self.session.autocast():
-            return torch.cat([extractor(inputs) for extractor in self.extractors], dim=-1)
+            return joined_features(self.extractors, inputs)

@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -124,13 +125,9 @@ class Session:
         device = self.processes.device
         return torch.autocast(device.type, torch.bfloat16, enabled=mixed_precision(self.settings, device))
 
-    def mean_features(self, extractors: Sequence[nn.Module], raw: Tensor) -> Tensor:
-        """The time-mean features [samples, features] of raw samples, from these extractors side by side."""
-
-        def features(inputs: Tensor) -> Tensor:
-            return torch.cat([extractor(inputs) for extractor in extractors], dim=-1)
-
-        return self.infer(features, raw, label="Reading features").mean(0)
+    def mean_features(self, extractors: Sequence[nn.Module], raw: Tensor, label: str = "") -> Tensor:
+        """The extractors' time-mean features [samples, features] of raw samples. A `label` shows a progress bar."""
+        return self.infer(partial(joined_features, extractors), raw, label=label).mean(0)
 
     @torch.no_grad()
     def infer(
@@ -150,6 +147,10 @@ class Session:
                 self.progress.advance(bar, len(batch))
         self.progress.remove_task(bar)
         return torch.cat(outputs, dim=1)
+
+
+def joined_features(extractors: Sequence[nn.Module], inputs: Tensor) -> Tensor:
+    return torch.cat([extractor(inputs) for extractor in extractors], dim=-1)
 
 
 def _capture(part: Stateful) -> Tensors:

@@ -29,10 +29,8 @@ class Alade(Learner):
     def learn(self) -> LearnerState:
         settings, session = self.settings, self.session
         quota = class_quota(settings, self.task.classes)
-        self.require_exemplars()
+        first_new = self.add_exemplars()
         old = self.before.network.extractors if self.before else []
-        if self.before and (memory := self.before.exemplars()):
-            self.x, self.y = torch.cat([memory[0], self.x]), torch.cat([memory[1], self.y])
         # More samples of known classes need no new extractor: the newest stands in, and stage 2 does the work.
         only_updates = not (self.task.new_classes or settings.domain_shift)
         old = old[:-1] if only_updates else old
@@ -48,7 +46,6 @@ class Alade(Learner):
         def features(indices: Tensor) -> Tensor:
             return self.plain_features(extractor, frozen, indices)
 
-        first_new = len(self.y) - len(self.task.train)
         kept = choose_exemplars(self.y, first_new, quota, features if settings.herding else None)
         network = Network([*old, extractor], head).eval()
         return LearnerState(network, {"memory.x": self.x[kept], "memory.y": self.y[kept]}, notes)
@@ -103,10 +100,9 @@ class Alade(Learner):
                 head.weight.detach()[known:, :old_features] = 0
 
         optimiser = self.session.optimiser(extractor, *heads)
+        warmup_epochs = round(settings.warmup * settings.epochs)
         for epoch in self.session.epochs("stage 1", [extractor, *heads, optimiser]):
-            if settings.schedule == "milestones" and 0 < epoch.number == round(
-                settings.warmup * settings.epochs
-            ):
+            if settings.schedule == "milestones" and 0 < epoch.number == warmup_epochs:
                 for each in heads:  # DER starts its heads afresh when the warm-up ends
                     each.load_state_dict(new_head(each.in_features, each.out_features, device).state_dict())
             suppress_old_to_new()

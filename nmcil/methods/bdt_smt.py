@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from nmcil.execution.network import Network
 from nmcil.methods.bdt_smt_settings import BdtSmtSettings
 from nmcil.methods.importance import SENSITIVITY_SAMPLES, sensitivity, synaptic_importance, top_share
-from nmcil.methods.learner import Learner, LearnerState, grown, stored
+from nmcil.methods.learner import Learner, LearnerState, stored
 from nmcil.methods.losses import rate_loss
 from nmcil.methods.reservoir import Reservoir
 from nmcil.store.files import Tensors, with_prefix_removed
@@ -138,5 +138,8 @@ def by_parameter(network: Network, importance: Tensor) -> Tensors:
 
 
 def importance_vector(network: Network, kept: Tensors) -> Tensor:
-    parts = (grown(kept.get(name, each.detach()[:0]), len(each)) for name, each in network.named_parameters())
-    return torch.cat([part.flatten() for part in parts])
+    """The stored importances as one vector, with zeros for what has none yet."""
+    parts = {name: torch.zeros_like(parameter) for name, parameter in network.named_parameters()}
+    for name in parts.keys() & kept.keys():
+        parts[name][: len(kept[name])] = kept[name]
+    return torch.cat([part.flatten() for part in parts.values()])

@@ -22,9 +22,8 @@ def herd(features: Tensor, count: int) -> Tensor:
     missing, chosen = torch.zeros_like(mean), []
     for _ in range(min(count, len(features))):
         missing += mean
-        best = int(
-            torch.addmv(cost, features, missing, alpha=-2).argmin()
-        )  # |missing - row|^2, less a constant
+        distances = torch.addmv(cost, features, missing, alpha=-2)  # |missing - row|^2, less a constant
+        best = int(distances.argmin())
         chosen.append(best)
         cost[best] = torch.inf
         missing -= features[best]

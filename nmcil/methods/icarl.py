@@ -20,11 +20,9 @@ class Icarl(Learner):
     def learn(self) -> LearnerState:
         settings, session, task = self.settings, self.session, self.task
         quota = class_quota(settings, task.classes)
-        self.require_exemplars()
+        first_new = self.add_exemplars()
         network = self.fixed_network()
         teacher = deepcopy(network).eval()
-        if self.before and (memory := self.before.exemplars()):
-            self.x, self.y = torch.cat([memory[0], self.x]), torch.cat([memory[1], self.y])
         distilled = task.known if task.new_classes else 0
 
         def loss(inputs: Tensor, labels: Tensor) -> Tensor:
@@ -44,9 +42,9 @@ class Icarl(Learner):
         deployed = self.deployable(network)
 
         def features(indices: Tensor) -> Tensor:
-            return session.infer(deployed.features, self.x[indices]).mean(0)
+            return session.mean_features(deployed.extractors, self.x[indices])
 
-        kept = choose_exemplars(self.y, len(self.y) - len(task.train), quota, features)
+        kept = choose_exemplars(self.y, first_new, quota, features)
         state = stored(working=network) | {"memory.x": self.x[kept], "memory.y": self.y[kept]}
         return LearnerState(
             Network(deployed.extractors, linear(class_means(features(kept), self.y[kept]))).eval(), state

@@ -86,7 +86,7 @@ class Learner(ABC):
     def groups(self) -> Tensor:
         """For each of the task's samples, a number below their count, which it shares with its relatives."""
         groups = self.task.train.groups
-        numbers = np.arange(len(self.y)) if groups is None else np.unique_inverse(groups)[1]
+        numbers = np.arange(len(self.task.train)) if groups is None else np.unique_inverse(groups)[1]
         return torch.as_tensor(numbers, device=self.y.device)
 
     def require_exemplars(self) -> None:
@@ -98,6 +98,13 @@ class Learner(ABC):
                 f"The method {self.settings.method} needs samples of each old class, and this run kept none of "
                 f"{missing} of them. Give some beside the new ones with --update, or learn with the run's own method."
             )
+
+    def add_exemplars(self) -> int:
+        """Puts the kept samples of every old class before the task's in `x` and `y`, and gives their number."""
+        self.require_exemplars()
+        if self.before and (kept := self.before.exemplars()):
+            self.x, self.y = torch.cat([kept[0], self.x]), torch.cat([kept[1], self.y])
+        return len(self.y) - len(self.task.train)
 
     def backbone_graph(self) -> Graph:
         name = self.settings.backbone
@@ -133,10 +140,8 @@ class Learner(ABC):
             kept = (
                 with_prefix_removed(self.before.state, f"model.{name}.") or self.before.network.state_dict()
             )
-            for key, tensor in network.state_dict().items():
-                (tensor[: len(kept[key])] if tensor.ndim else tensor).copy_(
-                    kept[key]
-                )  # the head may have grown
+            for key, tensor in network.state_dict().items():  # the head may have grown
+                (tensor[: len(kept[key])] if tensor.ndim else tensor).copy_(kept[key])
         network.train().requires_grad_()
         return as_on_chip(network) if self.settings.chip else network
 
@@ -153,8 +158,3 @@ def stored(**parts: nn.Module) -> Tensors:
     """The parts' tensors as `LearnerState.state` names them: `memory` as it is, and the others under `model.`."""
     prefixes = {name: "memory." if name == "memory" else f"model.{name}." for name in parts}
     return {k: v for name, part in parts.items() for k, v in part.state_dict(prefix=prefixes[name]).items()}
-
-
-def grown(tensor: Tensor, rows: int) -> Tensor:
-    """The tensor with rows of zeros added, up to `rows`."""
-    return torch.cat([tensor, tensor.new_zeros(rows - len(tensor), *tensor.shape[1:])])

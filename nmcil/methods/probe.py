@@ -25,23 +25,22 @@ class Probe(Finetune):
         check_memory(settings, classes)
 
     def learn(self) -> LearnerState:
-        self.require_exemplars()
-        old_x, old_y = (self.before and self.before.exemplars()) or (self.x[:0], self.y[:0])
-        x, y = torch.cat([old_x, self.x]), torch.cat([old_y, self.y])
+        first_new = self.add_exemplars()
+        x, y = self.x, self.y
         if self.before is None:  # there are no features yet
             network = super().learn().network
         elif self.task.new_classes:
-            groups = torch.cat([torch.arange(len(old_y), device=y.device), len(old_y) + self.groups()])
+            groups = torch.cat([torch.arange(first_new, device=y.device), first_new + self.groups()])
             network = self.extended(self.before.network, x, y, groups)
         else:
             network = self.before.network
-        kept = choose_exemplars(y, len(old_y), class_quota(self.settings, self.task.classes), None)
+        kept = choose_exemplars(y, first_new, class_quota(self.settings, self.task.classes), None)
         return LearnerState(network, {"memory.x": x[kept], "memory.y": y[kept]})
 
     @torch.no_grad()
     def extended(self, network: Network, x: Tensor, y: Tensor, groups: Tensor) -> Network:
         head, known = network.classifier, self.task.known
-        features, is_old = self.session.mean_features(network.extractors, x), y < known
+        features, is_old = self.session.mean_features(network.extractors, x, "Reading features"), y < known
         logits = head(features).double()
         best, members = logits.amax(1, keepdim=True), one_hot(y - known, len(self.task.new_classes))
         lead = float((best[:, 0] - logits.topk(min(known, 2)).values[:, -1])[is_old].median()) or 1
@@ -52,10 +51,8 @@ class Probe(Finetune):
 
         # The border lies halfway between the old samples and the new, but never far among the old.
         leads = solution.held_out(features, targets, weights, related_rows(groups, y)) - best
-        old_edge, new_middle = (
-            leads[is_old].quantile(SPARED, dim=0),
-            (members * leads).sum(0) / members.sum(0),
-        )
+        old_edge = leads[is_old].quantile(SPARED, dim=0)
+        new_middle = (members * leads).sum(0) / members.sum(0)
         bias = solution.bias - torch.maximum(old_edge, (old_edge + new_middle) / 2)
         weight = torch.cat([head.weight, solution.weight.float()])
         return Network(network.extractors, linear(weight, torch.cat([head.bias, bias.float()]))).eval()

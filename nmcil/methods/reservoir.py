@@ -31,10 +31,8 @@ class Reservoir(nn.Module):
             filled = int((kept["y"] >= 0).sum())
             reservoir.x[:filled], reservoir.y[:filled] = kept["x"][:filled], kept["y"][:filled]
             reservoir.seen += int(kept["seen"]) if filled == len(reservoir.y) else filled
-        elif learner.before and (
-            exemplars := learner.before.exemplars()
-        ):  # another method's, or a larger memory's
-            reservoir.offer(*exemplars)
+        elif learner.before and (exemplars := learner.before.exemplars()):
+            reservoir.offer(*exemplars)  # another method's, or a larger memory's
         return reservoir
 
     def __len__(self) -> int:

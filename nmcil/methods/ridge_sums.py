@@ -11,9 +11,7 @@ from nmcil.execution.kernels.parts import torch_threads
 from nmcil.store.files import Tensors
 
 PENALTIES = torch.logspace(-3, 2, 21, dtype=torch.float64)
-VARIANCE_FLOOR = (
-    0.1  # of the mean variance, so that standardising does not blow up a feature that seldom fires
-)
+VARIANCE_FLOOR = 0.1  # of the mean variance, so that standardising cannot blow up a feature that seldom fires
 LARGEST_GROUP = 1024
 MOST_LEVERAGE = 0.9999
 MOST_FREEDOM = 0.98  # of the samples. Nearer to interpolation, the residual is lost in the sums' rounding.

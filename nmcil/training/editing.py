@@ -19,7 +19,7 @@ from nmcil.loop.processes import Processes
 from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.ridge import PREFIX, RidgeModel, has_sums
+from nmcil.methods.ridge_model import PREFIX, RidgeModel, has_sums
 from nmcil.store.erasing import erased
 from nmcil.store.files import SEARCH, remove_reports
 from nmcil.store.manifest import Manifest, Rename, TaskRecord

@@ -95,7 +95,7 @@ class HeldOut:
             return kept[index]
         if not len(raw := session.tensors(self.parts[index])[0]):
             return raw.new_zeros(0, extractor.feature_count, dtype=torch.float32)
-        features = session.infer(extractor, raw, label="Measuring").mean(0)
+        features = session.mean_features([extractor], raw, "Measuring")
         size = sum(tensor.nbytes for parts in self._features.values() for tensor in parts.values())
         if size + features.nbytes <= session.settings.cache_mb << 20:
             kept[index] = features

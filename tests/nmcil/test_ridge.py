@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from support.tiny import contents, stripes, train_tiny
 
 import nmcil
-from nmcil.methods import ridge
+from nmcil.methods import ridge_model
 from nmcil.methods.ridge_sums import PENALTIES, VARIANCE_FLOOR, RidgeSums
 
 MLP = {"backbone": "mlp", "width": 32, "epochs": 8, "learning_rate": 0.01}
@@ -75,7 +75,7 @@ def test_the_chosen_penalty_is_near_the_best_by_leaving_one_out():
 
 @pytest.mark.parametrize(("memory", "most_rows"), [(0, 4096), (500, 4096), (0, 40)])
 def test_a_run_that_learnt_class_by_class_equals_sklearn(tmp_path, monkeypatch, memory, most_rows):
-    monkeypatch.setattr(ridge, "MOST_ROWS", most_rows)
+    monkeypatch.setattr(ridge_model, "MOST_ROWS", most_rows)
     settings = MLP | {"validation_per_class": 0, "memory": memory, "random_features": 64, "max_spikes": 3}
     train_tiny(tmp_path, stripes([2, 0]), method="ridge", **settings)
     for labels in ([3], [1, 4]):
