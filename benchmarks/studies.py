@@ -104,7 +104,7 @@ def train_with_rivals(arguments, device):
                 return weight_aligned(self.stage1_head, self.task.known)
             other = copy(self)
             other.settings = self.settings.model_copy(update=changes)
-            other.session = replace(self.session.aside(), settings=other.settings)
+            other.session = replace(self.session.without_checkpoints(), settings=other.settings)
             return other.train_balanced(extractor, frozen)[0]
 
     return train(settings | {"method": WithRivals}, device, lambda run: {"heads": _measure(run, heads)})

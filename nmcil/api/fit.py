@@ -75,7 +75,7 @@ def fit(
         target=chip.model_dump(mode="json"),
         # The new run keeps the caps, or else the original's, so that `learn` stays within them.
         settings=(asked if has_caps else {}) | ({} if effort is None else {"fit_effort": effort}),
-        furnish=partial(keep_target, target=target if has_caps else target_source(run)),
+        add_files=partial(keep_target, target=target if has_caps else target_source(run)),
         earlier_data=earlier_data,
         minutes=minutes,
         resume=resume,

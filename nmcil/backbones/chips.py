@@ -17,7 +17,7 @@ from nmcil.execution.network import Network
 WEIGHT_BITS = 8
 MOST_CLASSES = {"speck": 1024, "xylo": 16}
 SPECK_SIDE, SPECK_WIDTH, XYLO_INPUTS, XYLO_WIDTH = 128, 32, 16, 125
-AWAKE_RATE, WAKING_GAIN = 0.03, 1.25  # spikes for each neuron and step, and the factor of one try
+LEAST_RATE, GAIN = 0.03, 1.25  # spikes for each neuron and step, and the factor of one try
 _UNSUITED_METHODS = {
     "alade": "adds a network",
     "der": "adds a network",
@@ -37,26 +37,26 @@ def speck(net: Builder) -> Graph:
         channels = min(2 * channels, width)
     graph = net.output(net.neurons(net.dense(x, 2 * width, norm=False, bias=False)))
     if len(net.samples):
-        _wake(graph, net.samples.cpu())
+        _scale_until_firing(graph, net.samples.cpu())
     return graph
 
 
 @torch.no_grad()
-def _wake(graph: Graph, samples: Tensor) -> None:
+def _scale_until_firing(graph: Graph, samples: Tensor) -> None:
     """Raises each layer's weights until it fires. Without batch norm, sparse events would fade out on the way."""
     for name, neuron in graph.neurons.items():
         weight = graph.synapses[graph.sources[name][0]].weight
-        while WAKING_GAIN * abs(weight).max() < neuron.threshold:  # one event can cause only one spike
+        while GAIN * abs(weight).max() < neuron.threshold:  # one event can cause only one spike
             activity = Extractor(graph, samples.shape[1]).activity(samples)
-            if next(spikes for layer, spikes in activity if layer == name).float().mean() >= AWAKE_RATE:
+            if next(spikes for layer, spikes in activity if layer == name).float().mean() >= LEAST_RATE:
                 break
-            weight *= WAKING_GAIN
+            weight *= GAIN
 
 
 def xylo(net: Builder) -> Graph:
     """Three dense layers without biases. Their leaks are all the memory that the network has."""
     x, width = net.input, _width(net, "xylo", XYLO_WIDTH)
-    # The first layer hears counts of up to 15, and so has a higher threshold.
+    # The first layer takes counts of up to 15, and so has a higher threshold.
     for leak, threshold in [(1 / 2, 4), (1 / 2, 1), (1 / 4, 1)]:
         weight = torch.randn(width, math.prod(net.shape(x)))
         if weight.shape[1] > 1:  # centred, or the inputs' mean would decide alone

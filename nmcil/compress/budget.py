@@ -27,7 +27,7 @@ class Cost:
     def __str__(self) -> str:
         parts = [
             self.energy and f"{float(f'{self.energy * 1e6:.4g}'):,.10g} uJ",
-            self.cores and f"{self.cores} core{'s' * (self.cores > 1)}",
+            self.cores and f"{self.cores} {'core' if self.cores == 1 else 'cores'}",
             self.flash and f"{self.flash:,} bytes of flash",
             self.ram and f"{self.ram:,} bytes of RAM",
             self.instructions and f"{self.instructions:,.0f} instructions",

@@ -39,12 +39,12 @@ class Candidate:
 
     def with_extractors(self, kept: Sequence[int], classifier: nn.Linear) -> "Candidate":
         return Candidate(
-            Network(only(self.network, kept).extractors, classifier),
-            self.importance and only(self.importance, kept),
+            Network(keep_extractors(self.network, kept).extractors, classifier),
+            self.importance and keep_extractors(self.importance, kept),
         )
 
 
-def only(network: Network, extractors: Sequence[int]) -> Network:
+def keep_extractors(network: Network, extractors: Sequence[int]) -> Network:
     """These extractors, shared with the network, and their columns of its classifier."""
     head, columns = network.classifier, network.feature_columns()
     weight = head.weight[:, torch.cat([columns[index] for index in extractors])]

@@ -46,7 +46,8 @@ def channel_gradients(network: Network) -> list[list[Tensor]]:
             for name, layer in extractor.synapses.items()
             if extractor.sources[name][0] in group.nodes
         ]
-        parts += [by_input(network.classifier.weight)[columns]] * (extractor.last in group.nodes)
+        if extractor.last in group.nodes:
+            parts.append(by_input(network.classifier.weight)[columns])
         return torch.stack([part.reshape(group.size, -1).sum(1) for part in parts]).sum(0)
 
     pairs = zip(network.extractors, network.feature_columns(), strict=True)

@@ -15,10 +15,10 @@ from hw_sim.errors import InputError
 from nmcil.backbones.features import stage_names, with_feature_layer
 from nmcil.backbones.pretrained.conversion import with_fewer_spikes
 from nmcil.compress.budget import Budget, Price
+from nmcil.compress.clock import SearchClock
 from nmcil.compress.journal import Journal
-from nmcil.compress.judge import doubts_about, paired
+from nmcil.compress.judge import paired, sample_size_warnings
 from nmcil.compress.outcome import Outcome, Point, shortfall
-from nmcil.compress.pace import Pace
 from nmcil.execution.extractor import Extractor
 from nmcil.loop.session import Session
 from nmcil.methods.learner import CALIBRATION_SAMPLES, LearnerState
@@ -45,7 +45,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Trial:
+class SolvedDesign:
     design: Design
     learnt: LearnerState
     point: Point
@@ -63,41 +63,41 @@ def search(
     session: Session,
     price: Price,
     budget: Budget,
-    pace: Pace | None = None,
+    clock: SearchClock | None = None,
     journal: Journal | None = None,
 ) -> Outcome:
     """Takes, again and again, the cut that loses least for what it saves. A journal holds the cuts taken."""
-    pace, cutter, stopped = pace or Pace(session), _Cutter(learnt, session, price), False
-    trials, doubts = [cutter.first], doubts_about(cutter.first.correct, budget.max_drop, "memory")
-    for doubt in doubts:
-        session.say(f"Warning: {doubt}")
+    clock, cutter, stopped = clock or SearchClock(session), _Cutter(learnt, session, price), False
+    trials, warnings = [cutter.first], sample_size_warnings(cutter.first.correct, budget.max_drop, "memory")
+    for warning in warnings:
+        session.say(f"Warning: {warning}")
     for change in journal.changes() if journal else []:
         trials.append(cutter.tried(change, trials[-1].design.cuts()[change]))
     while (last := trials[-1]).point.within(budget.max_drop) and not budget.is_reached(last.point.cost):
-        if stopped := pace.is_late:
+        if stopped := clock.is_late:
             break
         load = budget.load(last.point.cost)
-        pace.begin(1, max(math.log2(load) - 1, 0) if budget.caps_cost else 2)
+        clock.begin(1, max(math.log2(load) - 1, 0) if budget.caps_cost else 2)
         options = [cutter.tried(change, design) for change, design in last.design.cuts().items()]
         if not (cheaper := [each for each in options if budget.load(each.point.cost) < 0.99 * load]):
             break
-        trials.append(min(cheaper, key=partial(_regret, last, budget)))
+        trials.append(min(cheaper, key=partial(_loss_per_saving, last, budget)))
         point = trials[-1].point
-        session.say(f"{point.change}: {point.cost}, {point.accuracy:.1f}% on exemplars; {pace.left()}")
+        session.say(f"{point.change}: {point.cost}, {point.accuracy:.1f}% on exemplars; {clock.left()}")
         if journal:
             journal.add_change(point.change)
     curve = [trial.point for trial in trials]
     best = [trial for trial in trials if trial.point.within(budget.max_drop)][-1]
-    outcome = Outcome(curve, None, None, not stopped, 0, len(cutter.y), tuple(doubts))
+    outcome = Outcome(curve, None, None, not stopped, 0, len(cutter.y), tuple(warnings))
     if budget.allows(best.point.cost):
         return replace(outcome, chosen=best.point, solved=best.learnt)
     return replace(outcome, obstacle=shortfall(curve, budget, stopped))
 
 
-def _regret(last: Trial, budget: Budget, trial: Trial) -> tuple[bool, float]:
+def _loss_per_saving(last: SolvedDesign, budget: Budget, trial: SolvedDesign) -> tuple[bool, float]:
     """What a cut loses for what it saves. A saving beyond the caps is worth nothing."""
     saved = math.log(
-        budget.load(last.point.cost) / max(budget.load(trial.point.cost), 0.99 * budget.caps_cost)
+        budget.load(last.point.cost) / max(budget.load(trial.point.cost), 0.99 if budget.caps_cost else 0)
     )
     lost = max(trial.error - last.error, 0) + 0.01 * last.error
     return not trial.point.within(budget.max_drop), lost / saved
@@ -136,7 +136,7 @@ class _Cutter:
         first = self._judged("as trained", design, model, None)
         self.first = replace(first, point=replace(first.point, network=learnt.network))
 
-    def tried(self, change: str, design: Design) -> Trial:
+    def tried(self, change: str, design: Design) -> SolvedDesign:
         self.session.seed("random features")
         backbone = self.backbone(design.max_spikes).finish(f"stage{design.stages}")
         graph = with_feature_layer(backbone, 1, self.samples, design.random_features, design.max_spikes)
@@ -144,7 +144,7 @@ class _Cutter:
         model.add(self.x, self.y, self.groups)
         return self._judged(change, design, model, self.first.correct)
 
-    def _judged(self, change: str, design: Design, model: RidgeModel, before: Tensor | None) -> Trial:
+    def _judged(self, change: str, design: Design, model: RidgeModel, before: Tensor | None) -> SolvedDesign:
         solved = model.solve()
         outputs = solved[1][model.exemplars]
         learnt = model.learnt(solved=solved)
@@ -152,4 +152,4 @@ class _Cutter:
         figures = paired(correct if before is None else before, correct)
         point = Point(learnt.network, change, self.price(learnt.network, self.priced), *figures)
         error = float((outputs - functional.one_hot(self.y, outputs.shape[1])).square().mean())
-        return Trial(design, learnt, point, correct, error)
+        return SolvedDesign(design, learnt, point, correct, error)

@@ -52,17 +52,9 @@ def _check(out: Path, journal: Journal) -> None:
     names = {entry.name for entry in out.iterdir()} if out.is_dir() else {out.name, MANIFEST}
     if SEARCH in names and MANIFEST in names and journal.written == manifest_digest(out):
         return  # the best so far of a search that was stopped, and nothing has changed it since
-    if names <= _UNWRITTEN | ({SEARCH, METRICS, TARGET_FOLDER} if SEARCH in names else set()) and _only_ours(
-        out
-    ):
+    leftovers = _UNWRITTEN | ({SEARCH, METRICS, TARGET_FOLDER} if SEARCH in names else set())
+    if names <= leftovers and all(OUR_FILE.fullmatch(file.name) for file in (out / TENSORS).glob("*")):
         return
-    hint = (
-        "Pass --resume to go on with its search, or choose"
-        if SEARCH in names and not journal.written
-        else "Choose"
-    )
+    can_resume = SEARCH in names and not journal.written
+    hint = "Pass --resume to go on with its search, or choose" if can_resume else "Choose"
     raise InputError(f"{out} already exists. {hint} another --out.")
-
-
-def _only_ours(out: Path) -> bool:
-    return all(OUR_FILE.fullmatch(file.name) for file in (out / TENSORS).glob("*"))

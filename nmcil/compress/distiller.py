@@ -1,4 +1,4 @@
-"""Teaching a smaller network what the whole one knew."""
+"""Knowledge distillation from the original network into a smaller one."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from export.model import OUTPUT
-from nmcil.compress.pace import Pace
+from nmcil.compress.clock import SearchClock
 from nmcil.compress.student import macs
 from nmcil.execution.network import Network, linear
 from nmcil.loop.inputs import Inputs
@@ -28,7 +28,7 @@ LEARNING_RATE, SETTLING_STEPS = 0.008, 300  # a shorter training cannot settle f
 FIRING_PENALTY = 1.0
 
 # A recovery spends this many dense MACs for each sample at hand, so a smaller network gets more passes.
-WORK_A_SAMPLE, ENOUGH_SAMPLES = 2.5e8, 2560
+MACS_PER_SAMPLE, ENOUGH_SAMPLES = 2.5e8, 2560
 FEWEST_PASSES, FEWEST_STEPS, MOST_STEPS = 3, 60, 600
 
 
@@ -48,9 +48,9 @@ class Distiller:
         drawn = y.cpu().bincount(self.chances, minlength=teacher.classifier.out_features)
         self.class_weights = (1 / drawn.clamp(min=1e-6)).float().to(x.device)
 
-        views_a_sample = min(max(3 * _passes(teacher), 2), 16)  # labelling takes a third of a training step
+        views_per_sample = min(max(3 * _passes(teacher), 2), 16)  # labelling takes a third of a training step
         wanted = max(VIEWS - len(y) / 2, VIEWS / 4) * min(1, settings.fit_effort)
-        views = max(BATCH, int(min(wanted, views_a_sample * len(y))))
+        views = max(BATCH, int(min(wanted, views_per_sample * len(y))))
         probe = min(PROBE, max(BATCH, len(y) // 4))
         self.rows = self._draw_rows(probe + views)
         self.labels, self.moves = y[self.rows], self.inputs.draw_moves(probe + views)
@@ -88,11 +88,11 @@ class Distiller:
         return self._infer(network.eval().features, indices)
 
     @torch.no_grad()
-    def settle(self, network: Network, keep_function: bool = False) -> None:
+    def recalibrate(self, network: Network, keep_function: bool = False) -> None:
         """Sets the running batch norm to that of one batch, as after a cut has changed what layers receive.
 
         A frozen extractor's statistics are those of its own task, and simply replacing them would wreck it. So
-        a network is settled with `keep_function` before it is cut or trained.
+        a network is recalibrated with `keep_function` before it is cut or trained.
         """
         for layer in network.layers:
             if layer.norm:
@@ -100,7 +100,9 @@ class Distiller:
         network.train()(self.view(self.training_views[:BATCH]))
         network.eval()
 
-    def teach(self, network: Network, steps: int, bits: int | None = None, pace: Pace | None = None) -> None:
+    def train(
+        self, network: Network, steps: int, bits: int | None = None, clock: SearchClock | None = None
+    ) -> None:
         """Trains all weights. Zeros stay zero, and a penalty keeps the firing from growing back.
 
         With `bits`, the last fifth of the steps has batch norm fixed and the weights rounded, as on the chip.
@@ -110,7 +112,7 @@ class Distiller:
         network.train().requires_grad_().classifier.bias.requires_grad_(self.has_bias)
         optimizer, firing_cap = torch.optim.AdamW(network.parameters(), fused=True), None
         peak_rate = LEARNING_RATE * math.sqrt(min(1, steps / SETTLING_STEPS))
-        for share in pace.shares(steps) if pace else (step / steps for step in range(steps)):
+        for share in clock.shares(steps) if clock else (step / steps for step in range(steps)):
             if bits and share >= 0.8 and network.training:
                 _round(network.eval(), bits)
             ramp = min(1, 20 * (share + 1 / steps)) * (1 + math.cos(math.pi * share)) / 2
@@ -137,7 +139,11 @@ class Distiller:
         head = linear(network.classifier.weight, network.classifier.bias)
         head.bias.requires_grad_(False)
         train_classifier(
-            head, lambda _, batch: features[batch], self.labels[views], self.known, self.session.aside()
+            head,
+            lambda _, batch: features[batch],
+            self.labels[views],
+            self.known,
+            self.session.without_checkpoints(),
         )
         return Network(network.extractors, head).eval()
 
@@ -165,7 +171,7 @@ class Distiller:
 
 
 def _passes(network: Network) -> float:
-    return WORK_A_SAMPLE / macs(network)
+    return MACS_PER_SAMPLE / macs(network)
 
 
 def _round(network: Network, bits: int | None) -> None:

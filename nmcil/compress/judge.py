@@ -1,4 +1,4 @@
-"""How much accuracy a network has lost, on samples that it was not taught with. Never on test samples."""
+"""How much accuracy a network has lost, on samples that it was not trained on. Never on test samples."""
 
 import math
 
@@ -25,7 +25,7 @@ class Judge:
                 "A budget is judged on validation samples, and these classes are too small to spare any. "
                 "Give at least five training samples a class."
             )
-        self.original, self.session, self.panels = original, session, [validation]
+        self.original, self.session, self.splits = original, session, [validation]
         self.correct, self.held_back = self._correct(original), 0
 
     def hold_back(self, spare: Samples) -> Samples:
@@ -42,11 +42,11 @@ class Judge:
             taken[members] = draw(spare, members, count, largest_share=0)
         if not taken.any():
             return spare
-        self.panels.append(HeldOut([spare[taken]]))
+        self.splits.append(HeldOut([spare[taken]]))
         correct = self._correct(self.original)
         unseen, seen = correct.split([len(self.correct), int(taken.sum())])
         if seen.mean() - unseen.mean() > 2 * correct.std() * math.sqrt(1 / len(seen) + 1 / len(unseen)):
-            self.panels.pop()
+            self.splits.pop()
             return spare
         self.correct, self.held_back = correct, len(seen)
         return spare[~taken]
@@ -62,8 +62,8 @@ class Judge:
         return 100.0 * (logits.argmax(1) == labels).double()
 
     def _logits_and_labels(self, network: Network) -> tuple[Tensor, Tensor]:
-        logits = [panel.logits(network, self.session) for panel in self.panels]
-        return torch.cat(logits), torch.cat([panel.labels() for panel in self.panels])
+        logits = [split.logits(network, self.session) for split in self.splits]
+        return torch.cat(logits), torch.cat([split.labels() for split in self.splits])
 
 
 def paired(before: Tensor, after: Tensor) -> tuple[float, float, float]:
@@ -72,7 +72,9 @@ def paired(before: Tensor, after: Tensor) -> tuple[float, float, float]:
     return after.mean().item(), lost.mean().item(), lost.std(correction=0).item() / math.sqrt(len(lost))
 
 
-def doubts_about(correct: Tensor, max_drop: float | None, setting: str = "validation_per_class") -> list[str]:
+def sample_size_warnings(
+    correct: Tensor, max_drop: float | None, setting: str = "validation_per_class"
+) -> list[str]:
     """A warning if chance alone could cost or hide the whole of `max_drop`. `setting` gives more samples."""
     count = len(correct)
     # Two networks that are equally good disagree on about as many samples as each gets wrong.

@@ -7,11 +7,11 @@ from typing import Any
 
 from nmcil.compress import closed_form
 from nmcil.compress.budget import Budget, Price
+from nmcil.compress.clock import SearchClock
 from nmcil.compress.destination import destination, manifest_digest
-from nmcil.compress.material import training_samples
 from nmcil.compress.outcome import Outcome
-from nmcil.compress.pace import Pace
 from nmcil.compress.search import Search
+from nmcil.compress.training_data import training_samples
 from nmcil.config.validation import validate
 from nmcil.errors import Interrupted
 from nmcil.execution.kernels.parts import own_threads
@@ -24,14 +24,14 @@ from nmcil.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Request:
-    """What is asked of a search. The new run gets the `settings`, and whatever `furnish` writes to its folder."""
+    """What is asked of a search. The new run gets the `settings`, and whatever `add_files` writes to its folder."""
 
     budget: Budget
     price: Price
     quick_price: Price
     target: dict[str, Any]  # all that the prices depend on
     settings: dict[str, Any] = field(default_factory=dict)
-    furnish: Callable[[Path], None] = lambda _: None
+    add_files: Callable[[Path], None] = lambda _: None
     earlier_data: bool = True
     minutes: float | None = None
     resume: bool = False
@@ -59,7 +59,7 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
         trainer = Trainer(run, None, processes, quiet)
         session = replace(trainer.session(run.tasks), settings=settings)
         assert trainer.learnt is not None
-        pace, solves = Pace(session, request.minutes), closed_form.suits(trainer.learnt)
+        clock, solves = SearchClock(session, request.minutes), closed_form.suits(trainer.learnt)
         data = {} if solves else training_samples(run, request.earlier_data)
         last = run.manifest["tasks"][-1]
         known = len(run.class_names()) - len(last["results"]["new_classes"])
@@ -67,12 +67,12 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
             try:
                 if solves:
                     outcome = closed_form.search(
-                        trainer.learnt, session, request.price, request.budget, pace, journal
+                        trainer.learnt, session, request.price, request.budget, clock, journal
                     )
                 else:
-                    material = trainer.learnt, list(data.values()), known, trainer.validation, session
+                    start = trainer.learnt, list(data.values()), known, trainer.validation, session
                     outcome = Search(
-                        *material, request.price, request.budget, request.quick_price, pace, journal
+                        *start, request.price, request.budget, request.quick_price, clock, journal
                     ).run()
             except KeyboardInterrupt:
                 raise Interrupted("To go on, repeat the command with --resume.") from None
@@ -86,7 +86,7 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
                     results |= trainer.measure(learnt, known, session) | {"relearnt_on_tasks": list(data)}
                 for name in tensor_files(run.manifest):
                     copy_tensors(run.path, name, out)
-                request.furnish(out)
+                request.add_files(out)
                 writer.manifest = run.manifest | {
                     "settings": settings.model_dump(mode="json"),
                     "tasks": run.records()[:-1],

@@ -1,4 +1,4 @@
-"""A leap to a small fresh network, and a greedy walk down the curve of accuracy against cost."""
+"""The search for a cheaper network: distil a small fresh one, then cut greedily while accuracy holds."""
 
 import math
 from collections.abc import Callable
@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from nmcil.compress.budget import Budget, Cost, Price
-from nmcil.compress.candidate import Candidate, only
+from nmcil.compress.candidate import Candidate, keep_extractors
 from nmcil.compress.channels import channel_groups, keep_channels
+from nmcil.compress.clock import SearchClock
 from nmcil.compress.distiller import Distiller
 from nmcil.compress.journal import Journal
-from nmcil.compress.judge import Judge, doubts_about
+from nmcil.compress.judge import Judge, sample_size_warnings
 from nmcil.compress.outcome import Outcome, Point, shortfall
-from nmcil.compress.pace import Pace
-from nmcil.compress.steps import EASABLE, STEPS
+from nmcil.compress.steps import GRADUAL_STEPS, STEPS
 from nmcil.compress.student import macs, student
 from nmcil.data import Samples, sample_fingerprints
 from nmcil.data.samples import join
@@ -34,7 +34,7 @@ LARGE = 1e8  # dense MACs a sample
 FAR = 4  # times over its caps: nearer than that, a network is only cut
 STUDENT_SIZES, CAPPED_STUDENT = (1 / 16, 1 / 4, 1), 1 / 4  # in MACs of the newest extractor
 STUDENT_RECOVERIES = 3  # a fresh network trains for as long as this many
-SECOND_CHANCES = 2  # further trainings of a fresh network that misses narrowly
+EXTRA_TRAININGS = 2  # further trainings of a fresh network that misses narrowly
 
 Attempt = Callable[[], tuple[str, Candidate] | None]
 
@@ -52,38 +52,38 @@ class Search:
         price: Price,
         budget: Budget,
         quick_price: Price | None = None,
-        pace: Pace | None = None,
+        clock: SearchClock | None = None,
         journal: Journal | None = None,
     ) -> None:
         self.known, self.session, self.budget = known, session, budget
         self.price, self.quick_price = price, quick_price or price
-        self.pace, self.journal = pace or Pace(session), journal
+        self.clock, self.journal = clock or SearchClock(session), journal
         self.replayed = journal.rounds(learnt.network) if journal else []
         self.rounds, self.stopped = 0, False
         self.is_static = session.inputs.form.kind == "analog"
 
         self.judge = Judge(learnt.network, validation, session)
         is_complete = len(data) >= sum(len(part) > 0 for part in validation.parts)
-        self.material = self._material(learnt, data, is_complete)
+        self.training_set = self._training_set(learnt, data, is_complete)
         self.samples = np.random.default_rng(0).permutation(join(validation.parts).x)[:PRICED_SAMPLES]
         self.original = self._point(Candidate.of(learnt), "as trained")
         self.curve = [self.original]
 
     def run(self) -> Outcome:
-        budget, doubts = self.budget, doubts_about(self.judge.correct, self.budget.max_drop)
-        for doubt in doubts:
-            self.session.say(f"Warning: {doubt}")
+        budget, warnings = self.budget, sample_size_warnings(self.judge.correct, self.budget.max_drop)
+        for warning in warnings:
+            self.session.say(f"Warning: {warning}")
         obstacle = None
-        if not budget.is_reached(self.original.cost) and not (obstacle := self._hopeless()):
+        if not budget.is_reached(self.original.cost) and not (obstacle := self._why_unreachable()):
             self._explore()
         chosen = self._best()
         if chosen is None and obstacle is None:
             obstacle = shortfall(self.curve, budget, self.stopped)
         judges = len(self.judge.correct) - self.judge.held_back, self.judge.held_back
-        return Outcome(self.curve, chosen, obstacle, not self.stopped, *judges, tuple(doubts))
+        return Outcome(self.curve, chosen, obstacle, not self.stopped, *judges, tuple(warnings))
 
     def _explore(self) -> None:
-        """Walks down from the first student that is good enough. Failing that, from the original."""
+        """Prunes the first student that is good enough or, failing that, the original."""
         budget = self.budget
         sizes: tuple[float, ...] = STUDENT_SIZES
         if budget.caps_cost:
@@ -92,7 +92,7 @@ class Search:
             # The largest costs about four times the one before, and pays only far under the original's cost.
             if size == 1 and 4 * FAR * budget.load(self.curve[-1].cost) > budget.load(self.original.cost):
                 break
-            point = self._taught_student(size)
+            point = self._trained_student(size)
             if point and point.within(budget.max_drop):
                 self._walk(point)
                 best = self._best()
@@ -101,13 +101,13 @@ class Search:
                 break
         self._walk(self.original)
 
-    def _taught_student(self, size: float) -> Point | None:
+    def _trained_student(self, size: float) -> Point | None:
         """A narrow miss is trained on, which costs less than the next size and needs no more energy."""
-        then = (1 if self.budget.caps_cost else PATIENCE + 2) / STUDENT_RECOVERIES
-        point = self._round(partial(self._student, size), 1.25, then)
-        for _ in range(SECOND_CHANCES):
+        later_rounds = (1 if self.budget.caps_cost else PATIENCE + 2) / STUDENT_RECOVERIES
+        point = self._round(partial(self._student, size), 1.25, later_rounds)
+        for _ in range(EXTRA_TRAININGS):
             if point and point.narrowly_misses(self.budget.max_drop):
-                point = self._round(partial(self._second_chance, point), 1.25, then)
+                point = self._round(partial(self._more_training, point), 1.25, later_rounds)
         return point
 
     def _walk(self, start: Point) -> None:
@@ -126,24 +126,24 @@ class Search:
                 start = point
             elif (failures := failures + 1) == PATIENCE:
                 return
-            elif keeps.pop(point.change) == KEEP and point.change in EASABLE:
+            elif keeps.pop(point.change) == KEEP and point.change in GRADUAL_STEPS:
                 keeps[point.change] = math.sqrt(KEEP)
 
-    def _round(self, attempt: Attempt, needed: float, then: float) -> Point | None:
+    def _round(self, attempt: Attempt, needed: float, later_rounds: float) -> Point | None:
         """Trains, aligns and judges what `attempt` makes. A resumed search finds its first rounds done."""
         if self.rounds < len(self.replayed):
             point = self.replayed[self.rounds]
-        elif self.pace.is_late:
+        elif self.clock.is_late:
             self.stopped = True
             return None
         else:
             distiller = self.distiller
             self.session.seed("round", self.rounds)
-            self.pace.begin(needed, then)
+            self.clock.begin(needed, later_rounds)
             point = self._finish(*made, distiller) if (made := attempt()) else None
             if point:
                 scores = f"{point.cost}, {point.accuracy:.1f}% on validation samples"
-                self.session.say(f"{point.change}: {scores}; {self.pace.left()}")
+                self.session.say(f"{point.change}: {scores}; {self.clock.left()}")
             if self.journal:
                 self.journal.add(point)
         self.rounds += 1
@@ -151,13 +151,9 @@ class Search:
         return point
 
     def _finish(self, change: str, candidate: Candidate, distiller: Distiller) -> Point:
-        network, importance, is_fresh = (
-            candidate.network,
-            candidate.importance,
-            change not in STEPS,
-        )
+        network, importance, is_fresh = candidate.network, candidate.importance, change not in STEPS
         steps = distiller.recovery_steps(network) * (STUDENT_RECOVERIES if is_fresh else 1)
-        distiller.teach(network, steps, self.budget.bits, self.pace)
+        distiller.train(network, steps, self.budget.bits, self.clock)
         network = min(network, distiller.aligned(network), key=self.judge.loss)
         if is_fresh and self.original.importance:
             importance = distiller.importance(network, like=self.original.importance)
@@ -167,19 +163,19 @@ class Search:
         """Under caps, the size is halved until the student is within them."""
         for halvings in range(MAX_ROUNDS):
             network = student(self.original.network, size * KEEP ** (halvings / 2), self.is_static)
-            self.distiller.settle(network)
+            self.distiller.recalibrate(network)
             if not self.budget.caps_cost or self._quick_load(network) <= 1:
                 break
         return "fresh network", Candidate(network)
 
-    def _second_chance(self, start: Point) -> tuple[str, Candidate] | None:
-        """None after a hurried training, since a still shorter one would undo more than it adds."""
-        return None if self.pace.was_hurried else ("more training", self._copy(start))
+    def _more_training(self, start: Point) -> tuple[str, Candidate] | None:
+        """None if the last training was cut short, since a still shorter one would undo more than it adds."""
+        return None if self.clock.cut_short else ("more training", self._copy(start))
 
     def _copy(self, start: Point) -> Candidate:
         """One that is ready to be trained or cut."""
         network = deepcopy(start.network)
-        self.distiller.settle(network, keep_function=True)
+        self.distiller.recalibrate(network, keep_function=True)
         return Candidate(network, start.importance)
 
     def _best_cut(self, start: Point, keeps: dict[str, float]) -> tuple[str, Candidate] | None:
@@ -195,13 +191,13 @@ class Search:
             if not (trial := STEPS[change](deepcopy(whole), keep, distiller, self._quick_load)):
                 continue
             network = trial.network
-            distiller.settle(network)
+            distiller.recalibrate(network)
             if self._quick_load(network) > 0.99 * load:
                 continue
-            distiller.teach(network, max(2, distiller.recovery_steps(network) // 16))
+            distiller.train(network, max(2, distiller.recovery_steps(network) // 16))
             saved = min(math.log(load / self._quick_load(network)), -math.log(keep))
             lost = max(distiller.probe_loss(network) - loss, 0)
-            if saved > 0.01 and ((large and lost < HARMLESS) or self.pace.is_late):
+            if saved > 0.01 and ((large and lost < HARMLESS) or self.clock.is_late):
                 return change, trial
             if saved > 0.01:  # the second term prefers the larger saving where no cut hurts
                 trials.append(((lost + 0.1 * loss) / saved, change, trial))
@@ -213,12 +209,12 @@ class Search:
         points = [each for each in self.curve if each.within(budget.max_drop) and budget.allows(each.cost)]
         return min(points, key=lambda p: p.drop if budget.caps_cost else budget.load(p.cost), default=None)
 
-    def _hopeless(self) -> str | None:
+    def _why_unreachable(self) -> str | None:
         """Why the least that compression can leave is not enough: one channel a layer, and no spikes."""
         if self.budget.allows(self.original.cost):
             return None
         network = self.original.network
-        newest = deepcopy(only(network, [len(network.extractors) - 1]))
+        newest = deepcopy(keep_extractors(network, [len(network.extractors) - 1]))
         if self.is_static:
             newest.extractors[0].time_steps = 1
         self.session.seed("floor")
@@ -237,7 +233,7 @@ class Search:
         least = keep_channels(network, [[torch.arange(1) for _ in channel_groups(network.extractors[0])]])
         return self.price(least.eval(), self.samples[:QUICKLY_PRICED_SAMPLES])
 
-    def _material(self, learnt: LearnerState, data: list[Samples], is_complete: bool) -> Samples:
+    def _training_set(self, learnt: LearnerState, data: list[Samples], is_complete: bool) -> Samples:
         """All that there is to relearn on, but for what the judge holds back."""
         kept = [Samples(*(part.cpu().numpy() for part in pair)) for pair in [learnt.exemplars()] if pair]
         if not data:
@@ -253,7 +249,7 @@ class Search:
     def distiller(self) -> Distiller:
         self.session.seed("compression")
         return Distiller(
-            self.original.network, *self.session.tensors(self.material), self.known, self.session
+            self.original.network, *self.session.tensors(self.training_set), self.known, self.session
         )
 
     def _quick_load(self, network: Network) -> float:

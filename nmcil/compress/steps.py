@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from export.model import INPUT
-from nmcil.compress.candidate import Candidate, only
+from nmcil.compress.candidate import Candidate, keep_extractors
 from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels
 from nmcil.compress.distiller import Distiller
 from nmcil.execution.network import Network, linear
@@ -30,7 +30,7 @@ def fewer_extractors(candidate: Candidate, keep: float, distiller: Distiller, lo
         return None
     features = distiller.features(network, distiller.training_views[:REGRESSION_VIEWS])
     logits, columns = network.classifier(features).detach(), network.feature_columns()
-    loads = [load(only(network, [index])) for index in range(len(columns))]
+    loads = [load(keep_extractors(network, [index])) for index in range(len(columns))]
 
     def refit(indices: list[int]) -> tuple[float, Tensor]:
         return _regress(
@@ -81,10 +81,10 @@ def fewer_channels(candidate: Candidate, keep: float, distiller: Distiller, load
 def sparser_weights(candidate: Candidate, keep: float, distiller: Distiller, load: Load) -> Candidate | None:
     """Zeroes the smallest weights of every layer that receives spikes."""
     network = candidate.network
-    hears_analog = distiller.inputs.form.kind == "analog" and not network.trunk
+    takes_analog = distiller.inputs.form.kind == "analog" and not network.trunk
     for extractor in network.extractors:
         for name, layer in extractor.synapses.items():
-            if hears_analog and extractor.sources[name] == (INPUT,):
+            if takes_analog and extractor.sources[name] == (INPUT,):
                 continue
             weight, sizes = layer.weight.detach(), layer.folded()[0].detach().abs()
             if count := int(keep * int(weight.count_nonzero())):
@@ -112,7 +112,7 @@ STEPS: dict[str, Step] = {
     "sparser weights": sparser_weights,
     "less firing": less_firing,
 }
-EASABLE = STEPS.keys() - {"fewer steps"}  # a gentler pull gives another network
+GRADUAL_STEPS = STEPS.keys() - {"fewer steps"}  # those that can be tried again with a smaller cut
 
 
 def _regress(features: Tensor, logits: Tensor, bias: bool) -> tuple[float, Tensor]:
@@ -143,11 +143,14 @@ def _channel_prices(network: Network, distiller: Distiller, load: Load) -> list[
     """What a channel of each group costs, from pricing its extractor with half of that group gone."""
     prices: list[list[float]] = []
     for index, extractor in enumerate(network.extractors):
-        sizes, whole = [group.size for group in channel_groups(extractor)], load(only(network, [index]))
+        sizes, whole = (
+            [group.size for group in channel_groups(extractor)],
+            load(keep_extractors(network, [index])),
+        )
         prices.append([])
         for halved, size in enumerate(sizes):
             kept = [torch.arange(0, n, 2 if g == halved else 1) for g, n in enumerate(sizes)]
-            trial = keep_channels(only(network, [index]), [kept])
-            distiller.settle(trial)
+            trial = keep_channels(keep_extractors(network, [index]), [kept])
+            distiller.recalibrate(trial)
             prices[-1].append(max(whole - load(trial), 0.01 * whole) / max(1, size // 2))
     return prices

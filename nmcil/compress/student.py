@@ -26,9 +26,9 @@ def student(teacher: Network, size: float, static: bool) -> Network:
     steps = 1 if static else model.time_steps
 
     def scaled(stride: int) -> Extractor:
-        same_width = Extractor(_redrawn(model, 1, stride), steps)
+        same_width = Extractor(_reinitialised(model, 1, stride), steps)
         width = math.sqrt(size * _operations(model) / _operations(same_width))
-        return make_extractor(_redrawn(model, min(width, 2), stride), steps, teacher.trunk)
+        return make_extractor(_reinitialised(model, min(width, 2), stride), steps, teacher.trunk)
 
     extractor = scaled(1)
     with contextlib.suppress(InputError):  # a later window may not fit the smaller map
@@ -49,11 +49,11 @@ def macs(network: Network) -> int:
 
 def _operations(extractor: Extractor) -> int:
     layers = extractor.synapses.items()
-    a_step = sum(math.prod(extractor.shapes[name]) * layer.weight[0].numel() for name, layer in layers)
-    return extractor.time_steps * a_step
+    per_step = sum(math.prod(extractor.shapes[name]) * layer.weight[0].numel() for name, layer in layers)
+    return extractor.time_steps * per_step
 
 
-def _redrawn(model: Extractor, width: float, stride: int) -> Graph:
+def _reinitialised(model: Extractor, width: float, stride: int) -> Graph:
     old, graph = model.graph(), Graph(model.shapes[INPUT])
     free = set().union(*(group.nodes for group in channel_groups(model)))
     for name, node, sources in old.inner():
@@ -62,11 +62,8 @@ def _redrawn(model: Extractor, width: float, stride: int) -> Graph:
             channels = max(1, round(width * len(node.weight))) if name in free else len(node.weight)
             inputs = (shape[0], *node.weight.shape[2:]) if isinstance(node, Conv) else (math.prod(shape),)
             # Without batch norm, the old weights show the scale at which this layer makes its neurons fire.
-            gain = (
-                1
-                if model.synapses[name].norm
-                else math.sqrt(3 * np.square(node.weight).sum() / len(node.weight))
-            )
+            has_norm = model.synapses[name].norm is not None
+            gain = 1 if has_norm else math.sqrt(3 * np.square(node.weight).sum() / len(node.weight))
             node = replace(
                 node,
                 weight=_uniform((channels, *inputs), gain / math.sqrt(math.prod(inputs))),

@@ -63,9 +63,8 @@ class Registry:
     def name_of(self, choice: Any) -> str:
         """The name to store for a name as it was typed, or for a function or class, which is then remembered."""
         if callable(choice):
-            return next((name for name, known in self.given.items() if known is choice), "") or self._add(
-                choice
-            )
+            names = [name for name, known in self.given.items() if known is choice]
+            return names[0] if names else self._add(choice)
         name = str(choice).strip()
         if name.lower() in self.ours:
             return name.lower()

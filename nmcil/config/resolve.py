@@ -45,12 +45,8 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
             values.setdefault("normalize", False)  # its weights were not trained on this data's mean
         if values["backbone"].startswith("pretrained-"):
             chosen = [layer for layer in layers if "backbone" in layer][-1]
-            values |= PRETRAINED_DEFAULTS | {
-                k: v
-                for layer in layers[layers.index(chosen) :]
-                for k, v in layer.items()
-                if k in PRETRAINED_DEFAULTS
-            }
+            for layer in [PRETRAINED_DEFAULTS, *layers[layers.index(chosen) :]]:
+                values |= {name: layer[name] for name in PRETRAINED_DEFAULTS if name in layer}
     plug_in = plug_in_settings(method)
     if not values.keys() <= setting_names(plug_in):  # a file may be written for a method that is overridden
         overridden = (plug_in_settings(name) for name in named[:-1] if name in methods.names())
@@ -117,13 +113,8 @@ def _chain(source: str, folder: Path, seen: tuple[Path, ...]) -> list[dict[str, 
     table = read_toml(path)
     if not table:
         raise InputError(f"{path} holds no settings. Add some, or leave the file out.")
-    for key, is_there in {
-        "data": Path.exists,
-        "target": Path.is_file,
-        "backbone": Path.is_file,
-        "weights": Path.is_file,
-    }.items():
-        # A path in a file starts from that file's folder.
+    for key in "data", "target", "backbone", "weights":  # a path in a file starts from that file's folder
+        is_there = Path.exists if key == "data" else Path.is_file
         if isinstance(name := table.get(key), str) and name.strip() and is_there(path.parent / name):
             table[key] = str(path.parent / name)
     parent = table.pop("extends", None)

@@ -11,7 +11,7 @@ from nmcil.store.files import Tensors
 MEASURES = ("loss", "accuracy", "firing_rate")
 
 
-class Meter:
+class EpochMeter:
     """Collects an epoch's values where they are, so that a GPU is waited for only when it ends."""
 
     def __init__(self) -> None:

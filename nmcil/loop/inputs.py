@@ -22,7 +22,7 @@ class Inputs:
     def __init__(self, form: InputFormat, settings: Settings, device: torch.device) -> None:
         self.form = form
         self.augments = settings.augment and (len(form.shape) == 3 or form.signal is not None)
-        self.mover = _SignalMover(form, settings) if form.signal else _MapMover(form, settings)
+        self.augmenter = _SignalAugmenter(form, settings) if form.signal else _ImageAugmenter(form, settings)
         self.constants = [torch.tensor(each, device=device) for each in form.constants()]
 
     def plain(self, raw: Tensor) -> Tensor:
@@ -33,14 +33,14 @@ class Inputs:
         if not self.augments:
             return self.plain(raw)
         moves = to_device(self.draw_moves(len(raw)) if moves is None else moves, raw.device)
-        return self.mover.apply(raw, moves, self.plain)
+        return self.augmenter.apply(raw, moves, self.plain)
 
     def draw_moves(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         """One row for each sample, which says how it is changed."""
-        return self.mover.draw(count, generator)
+        return self.augmenter.draw(count, generator)
 
 
-class _MapMover:
+class _ImageAugmenter:
     """A shift and a flip. Images are cropped from a black border; event frames wrap around, all steps alike."""
 
     def __init__(self, form: InputFormat, settings: Settings) -> None:
@@ -67,7 +67,7 @@ class _MapMover:
         return prepare(moved.view(raw.shape))
 
 
-class _SignalMover:
+class _SignalAugmenter:
     """Each end shifts along time on its own, which also stretches the signal, and one span is masked.
 
     Past its ends a signal holds its value. A mask leaves the channel's mean, or no events.
@@ -88,8 +88,10 @@ class _SignalMover:
     def apply(self, raw: Tensor, moves: Tensor, prepare: Prepare) -> Tensor:
         first, last, start, length = moves.T[:, :, None]
         time = torch.arange(self.steps, device=raw.device)
-        heard = (time - first - (last - first) * time / max(self.steps - 1, 1)).round().long()
+        source_steps = (time - first - (last - first) * time / max(self.steps - 1, 1)).round().long()
         shape = [len(raw), *[1] * (raw.ndim - 1)]
         shape[self.axis] = self.steps
-        moved = raw.float().gather(self.axis, heard.clamp(0, self.steps - 1).view(shape).expand_as(raw))
+        moved = raw.float().gather(
+            self.axis, source_steps.clamp(0, self.steps - 1).view(shape).expand_as(raw)
+        )
         return prepare(moved).masked_fill(((start <= time) & (time < start + length)).view(shape), 0)

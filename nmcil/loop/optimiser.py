@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from hw_sim.errors import InputError
 from nmcil.config.settings import Settings
 from nmcil.execution.extractor import Extractor
-from nmcil.loop.curves import Meter
+from nmcil.loop.curves import EpochMeter
 from nmcil.loop.processes import Processes
 
 SILENT_STEPS = 30
@@ -62,10 +62,10 @@ class Optimiser:
         settings: Settings,
         task: int,
         processes: Processes,
-        meter: Meter | None = None,
+        meter: EpochMeter | None = None,
     ) -> None:
         self.settings, self.task, self.device = settings, task, processes.device
-        self.meter = meter or Meter()
+        self.meter = meter or EpochMeter()
         self.bfloat16 = mixed_precision(settings, self.device)
         self.evaluate: nn.Module = _Loss(modules)
         self.extractors = [module for module in self.evaluate.modules() if isinstance(module, Extractor)]
@@ -101,8 +101,8 @@ class Optimiser:
         self.meter.add("loss", value)
         # A NaN membrane just never fires, so the first layer's gradient may show what the loss does not.
         gradients = (weight.grad for weight in self.first_weights)
-        signal = sum((each.norm(1) for each in gradients if each is not None), 0 * value.detach().float())
-        self.unchecked.append(signal)
+        size = sum((each.norm(1) for each in gradients if each is not None), 0 * value.detach().float())
+        self.unchecked.append(size)
         if self.device.type != "cuda" or len(self.unchecked) == UNCHECKED_GPU_STEPS:
             self._check()
         self.inner.step()
@@ -133,12 +133,12 @@ class Optimiser:
 
     def _check(self) -> None:
         """Each step left the size of the first layers' gradients, or NaN if its loss was not finite."""
-        signals, self.unchecked = torch.stack(self.unchecked).tolist() if self.unchecked else [], []
-        for signal in signals:
-            if not math.isfinite(signal):
+        sizes, self.unchecked = torch.stack(self.unchecked).tolist() if self.unchecked else [], []
+        for size in sizes:
+            if not math.isfinite(size):
                 raise InputError(f"The loss became NaN or infinite in task {self.task}. Lower learning_rate.")
-            # A silent network may still wake, as long as surrogate gradients reach its first layer.
-            self.silent_steps = 0 if signal else self.silent_steps + 1
+            # A silent network may still start to fire, as long as surrogate gradients reach its first layer.
+            self.silent_steps = 0 if size else self.silent_steps + 1
             if self.silent_steps == SILENT_STEPS:
                 raise silent_network(self.task)
 

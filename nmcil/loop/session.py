@@ -13,14 +13,14 @@ from torch import Tensor, nn
 
 from nmcil.config.settings import Settings
 from nmcil.data import Samples
-from nmcil.loop.curves import MEASURES, Meter
+from nmcil.loop.curves import MEASURES, EpochMeter
 from nmcil.loop.inputs import Inputs
 from nmcil.loop.optimiser import Optimiser, mixed_precision, task_epochs
 from nmcil.loop.processes import Processes, to_device
 from nmcil.store.files import Tensors, with_prefix_removed
 
 Stateful = nn.Module | torch.optim.Optimizer | Optimiser
-VALUES_A_PASS = 1 << 18  # input values that a batch without gradients has at least: about 80 CIFAR images
+VALUES_PER_PASS = 1 << 18  # input values that a batch without gradients has at least: about 80 CIFAR images
 SMALLEST_PASS = 16  # samples. With fewer, torch takes a slower way for 1x1 convolutions on one thread.
 
 
@@ -56,7 +56,7 @@ class Session:
     checkpoint: Tensors = field(default_factory=dict)
     save_checkpoint: Callable[[Tensors], None] = lambda _: None
     saved_at: float = field(default_factory=time.monotonic)
-    meter: Meter = field(default_factory=Meter)
+    meter: EpochMeter = field(default_factory=EpochMeter)
 
     def seed(self, purpose: str, number: int = 0) -> None:
         entropy = [self.settings.seed, self.task, zlib.crc32(purpose.encode()), number]
@@ -70,9 +70,9 @@ class Session:
         if not self.quiet:
             self.progress.console.print(line)
 
-    def aside(self) -> "Session":
+    def without_checkpoints(self) -> "Session":
         """A session for work that is simply done again after a crash, and so leaves no checkpoint."""
-        return replace(self, checkpoint={}, save_checkpoint=lambda _: None, meter=Meter())
+        return replace(self, checkpoint={}, save_checkpoint=lambda _: None, meter=EpochMeter())
 
     def tensors(self, samples: Samples) -> tuple[Tensor, Tensor]:
         device = self.processes.device
@@ -134,7 +134,7 @@ class Session:
         self, model: Callable[[Tensor], Tensor], raw: Tensor, moves: Tensor | None = None, label: str = ""
     ) -> Tensor:
         """The model's output [steps, samples, ...] for raw samples, in float32, augmented if there are `moves`."""
-        size = max(SMALLEST_PASS, VALUES_A_PASS // raw.shape[1:].numel()) * (8 if raw.is_cuda else 1)
+        size = max(SMALLEST_PASS, VALUES_PER_PASS // raw.shape[1:].numel()) * (8 if raw.is_cuda else 1)
         passes = max(1, len(raw) // size)  # a last pass of a few samples would be all overhead
         if moves is None:
             batches = map(self.inputs.plain, raw.tensor_split(passes))

@@ -36,7 +36,7 @@ class BdtSmt(Learner):
         momenta = [backward if plastic is None else plastic, backward]
 
         kept = self.before.state if self.before else {}
-        ledger, start = Ledger(weights, kept), weights.clone()
+        counts, start = LoopState(weights, kept), weights.clone()
         importance = importance_vector(working, with_prefix_removed(kept, "model.importance."))
         transports = self.before is not None and settings.forward_transport
         mask = top_share(importance, settings.transported_share).float() if transports else None
@@ -56,29 +56,29 @@ class BdtSmt(Learner):
             )
 
         optimiser = session.optimiser(working)
-        for epoch in session.epochs("training", [working, *teachers.values(), memory, ledger, optimiser]):
+        for epoch in session.epochs("training", [working, *teachers.values(), memory, counts, optimiser]):
             for progress, batch in epoch.batches(len(self.y), settings.batch_size):
-                for average, updated in zip(averages, ledger.updated.tolist(), strict=False):
+                for average, updated in zip(averages, counts.updated.tolist(), strict=False):
                     if updated and mask is not None:
-                        transport(weights, average, settings.forward_momentum, int(ledger.steps), mask)
+                        transport(weights, average, settings.forward_momentum, int(counts.steps), mask)
                 inputs, rows = session.my_inputs(self.x, batch)
                 replayed, slots = session.my_inputs(memory.x, memory.draw(settings.replay_batch_size))
                 previous = weights.clone()
                 optimiser.step(progress, loss, inputs, self.y[rows], replayed, memory.y[slots])
-                ledger.path_integral.addcmul_(gradient(working), previous.sub_(weights))
+                counts.path_integral.addcmul_(gradient(working), previous.sub_(weights))
                 memory.offer(self.x[batch], self.y[batch])
-                ledger.steps += 1
+                counts.steps += 1
                 for index, chance in enumerate(torch.rand(len(names)).tolist()):
-                    ledger.updated[index] = chance < frequencies[index]
+                    counts.updated[index] = chance < frequencies[index]
                     if chance < frequencies[index]:
-                        transport(averages[index], weights, momenta[index - len(names)], int(ledger.steps))
+                        transport(averages[index], weights, momenta[index - len(names)], int(counts.steps))
 
-        importance += self.task_importance(working, ledger.path_integral, weights - start)
+        importance += self.task_importance(working, counts.path_integral, weights - start)
         companions = {
             name: self.deployable(model) for name, model in {"working": working, **teachers}.items()
         }
         state = stored(working=working, memory=memory, **teachers) | by_parameter(working, importance)
-        state |= {"steps": ledger.steps, "updated": ledger.updated}
+        state |= {"steps": counts.steps, "updated": counts.updated}
         return LearnerState(companions["stable"], state, companions=companions)
 
     def task_importance(self, working: Network, path_integral: Tensor, change: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class BdtSmt(Learner):
         )
 
 
-class Ledger(nn.Module):
+class LoopState(nn.Module):
     """What the loop counts: all steps so far, which teachers the last one updated, and omega of Eq. 4."""
 
     steps: Tensor

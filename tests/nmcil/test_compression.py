@@ -16,7 +16,7 @@ from nmcil.compress.budget import Budget, Cost
 from nmcil.compress.candidate import Candidate
 from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels
 from nmcil.compress.distiller import Distiller
-from nmcil.compress.judge import Judge, doubts_about
+from nmcil.compress.judge import Judge, sample_size_warnings
 from nmcil.compress.outcome import Outcome, Point
 from nmcil.compress.steps import STEPS
 from nmcil.compress.student import macs, student
@@ -123,7 +123,7 @@ def test_each_step_cuts_its_own_thing_and_recovery_keeps_the_cut(alade, name):
     trainer, session, distiller = alade
     torch.manual_seed(0)
     inputs, whole = distiller.view(distiller.probe), deepcopy(trainer.learnt.network)
-    distiller.settle(whole, keep_function=True)
+    distiller.recalibrate(whole, keep_function=True)
     measures = {
         "fewer steps": lambda network: network.time_steps,
         "fewer extractors": lambda network: len(network.extractors),
@@ -133,8 +133,8 @@ def test_each_step_cuts_its_own_thing_and_recovery_keeps_the_cut(alade, name):
         ),
     }
     cut = STEPS[name](Candidate(deepcopy(whole)), 0.5, distiller, macs).network
-    distiller.settle(cut)
-    distiller.teach(cut, 60)
+    distiller.recalibrate(cut)
+    distiller.train(cut, 60)
     for other, measure in measures.items():
         assert measure(cut) / measure(whole) == pytest.approx(0.5 if other == name else 1, abs=0.1), other
     if name == "less firing":
@@ -172,7 +172,7 @@ def test_teacher_and_pupil_run_in_mixed_precision_where_training_does(alade):
     network.classifier.register_forward_hook(lambda _, __, logits: types.append(logits.dtype))
     distiller = Distiller(network, *trainer.learnt.exemplars(), 2, session)
     labelling = len(types)
-    distiller.teach(network, 2)
+    distiller.train(network, 2)
     assert labelling and types == [torch.bfloat16] * (labelling + 2)
     assert distiller.targets.dtype == torch.float32
 
@@ -201,9 +201,9 @@ def test_the_judge_holds_back_training_samples_unless_the_original_has_them_by_h
     data, network = stripes(count=100), trainer.learnt.network
     spare = Samples(data["x_train"], data["y_train"])
     judge = Judge(network, trainer.validation, session)
-    assert "16 samples are too few" in doubts_about(judge.correct, 2)[0]
+    assert "16 samples are too few" in sample_size_warnings(judge.correct, 2)[0]
     assert len(judge.hold_back(spare)) == 320 and judge.held_back == 80
-    assert doubts_about(judge.correct, 2) == doubts_about(judge.correct, None) == []
+    assert sample_size_warnings(judge.correct, 2) == sample_size_warnings(judge.correct, None) == []
 
     guessed = [Samples(part.x, part.y[::-1].copy()) for part in trainer.validation.parts]
     judge = Judge(network, type(trainer.validation)(guessed), session)

@@ -23,7 +23,7 @@ Places = tuple[Tensor, Tensor, Tensor]  # images, rows and columns
 
 
 @dataclass(frozen=True)
-class Signal:
+class Activation:
     """A node's output on the calibration images, [images, channels, rows, columns], in both networks."""
 
     name: str
@@ -33,11 +33,11 @@ class Signal:
 
 
 @dataclass(frozen=True)
-class Drive:
+class OriginalConv:
     """A convolution of the original network, padded by kernel // 2."""
 
     role: str
-    source: Signal
+    source: Activation
     weight: Tensor
     bias: Tensor
     stride: int = 1
@@ -55,9 +55,9 @@ class Drive:
 class Converter:
     def __init__(self, images: Tensor, max_spikes: int) -> None:
         self.graph, self.max_spikes = Graph(tuple(images.shape[1:])), max_spikes
-        self.input = Signal(INPUT, images, images, images.new_ones(images.shape[1]))
+        self.input = Activation(INPUT, images, images, images.new_ones(images.shape[1]))
 
-    def neurons(self, drives: list[Drive], name: str | None = None) -> Signal:
+    def neurons(self, drives: list[OriginalConv], name: str | None = None) -> Activation:
         """The ReLU of the drives' sum."""
         number = len(self.graph.neurons) + 1
         original = sum((d.apply(d.source.original, d.weight, d.bias) for d in drives), torch.zeros(()))
@@ -86,9 +86,9 @@ class Converter:
             sources.append(self.graph.add(f"{drive.role}{number}", conv, drive.source.name))
         x = self.graph.add(f"sum{number}", Sum(), *sources) if len(sources) > 1 else sources[0]
         x = self.graph.add(name or f"lif{number}", Neuron(max_spikes=self.max_spikes), x)
-        return Signal(x, original.relu_(), self._count(current + bias.view(-1, 1, 1)), step)
+        return Activation(x, original.relu_(), self._count(current + bias.view(-1, 1, 1)), step)
 
-    def max_pool(self, x: Signal) -> Signal:
+    def max_pool(self, x: Activation) -> Activation:
         name = self.graph.add("pool1", Pool("max", (3, 3), (2, 2), (1, 1)), x.name)
         original, spikes = (functional.max_pool2d(each, 3, 2, 1) for each in (x.original, x.spikes))
         return replace(x, name=name, original=original, spikes=spikes)
@@ -113,12 +113,14 @@ def with_fewer_spikes(graph: Graph, images: Tensor, max_spikes: int) -> Graph:
     converter, synapses = Converter(images, max_spikes), graph.synapses
     signals = {INPUT: converter.input}
 
-    def drive(name: str) -> Drive:
+    def drive(name: str) -> OriginalConv:
         conv = synapses[name]
         assert isinstance(conv, Conv)
         bias = images.new_zeros(len(conv.weight)) if conv.bias is None else images.new_tensor(conv.bias - 0.5)
         source = signals[graph.sources[name][0]]
-        return Drive(name.rstrip("0123456789"), source, images.new_tensor(conv.weight), bias, conv.stride[0])
+        return OriginalConv(
+            name.rstrip("0123456789"), source, images.new_tensor(conv.weight), bias, conv.stride[0]
+        )
 
     for name, node, (source, *_) in graph.inner():
         if isinstance(node, Pool):

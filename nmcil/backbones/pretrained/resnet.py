@@ -5,7 +5,7 @@ import torch
 from export.model import Graph
 from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
-from nmcil.backbones.pretrained.conversion import Converter, Drive, Signal
+from nmcil.backbones.pretrained.conversion import Activation, Converter, OriginalConv
 from nmcil.backbones.pretrained.weights import Weights
 from nmcil.data import InputFormat
 from nmcil.execution.kernels.parts import torch_threads
@@ -44,13 +44,13 @@ def _resnet(net: Builder, weights: Weights, blocks: tuple[int, ...], depth: int)
         raise weights.mismatch("it has more layers")
     converter = Converter(net.samples.contiguous(memory_format=torch.channels_last), net.settings.max_spikes)
 
-    def drive(x: Signal, conv: str, norm: str, stride: int = 1, role: str = "conv") -> Drive:
+    def drive(x: Activation, conv: str, norm: str, stride: int = 1, role: str = "conv") -> OriginalConv:
         weight, bias = (each.to(x.step.device) for each in weights.folded(conv, norm))
         if x is converter.input and len(x.step) == 1:
             weight = weight.sum(1, keepdim=True)  # grey is the same in all three colours
         if weight.shape[1] != len(x.step):
             raise weights.mismatch(f"{conv} has the shape {list(weight.shape)}")
-        return Drive(role, x, weight, bias, stride)
+        return OriginalConv(role, x, weight, bias, stride)
 
     x = converter.max_pool(converter.neurons([drive(converter.input, "conv1", "bn1", stride=2)]))
     for stage, count in enumerate(blocks[: net.settings.stages], 1):
@@ -64,7 +64,7 @@ def _resnet(net: Builder, weights: Weights, blocks: tuple[int, ...], depth: int)
             if f"{block}.downsample.0" in weights:
                 shortcut = drive(x, f"{block}.downsample.0", f"{block}.downsample.1", stride, "shortcut")
             else:  # even the identity has weights, since a spike is worth another step on each side
-                shortcut = Drive(
+                shortcut = OriginalConv(
                     "shortcut", x, torch.diag(torch.ones_like(x.step))[..., None, None], 0 * x.step
                 )
             main = drive(inner, f"{block}.conv{depth}", f"{block}.bn{depth}")

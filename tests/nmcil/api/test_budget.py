@@ -15,8 +15,8 @@ import cli
 import hw_sim
 import nmcil
 from export.model.rounding import round_to_bits
-from nmcil.compress import pace, search
-from nmcil.compress.material import training_samples
+from nmcil.compress import clock, search
+from nmcil.compress.training_data import training_samples
 from nmcil.data.samples import join
 from nmcil.measuring.budget import target_of
 from nmcil.store.run import Run
@@ -136,8 +136,9 @@ def test_a_student_that_misses_narrowly_is_trained_on(trained, tmp_path, monkeyp
 
 def test_a_hurried_student_is_not_trained_on(trained, tmp_path, monkeypatch):
     judged_as(monkeypatch, [0.55, 0.3])
-    begin = pace.Pace.begin
-    monkeypatch.setattr(pace.Pace, "begin", lambda self, _, then: begin(self, 1e12, then))  # no time a round
+    begin = clock.SearchClock.begin
+    # So many rounds are needed that each gets no time.
+    monkeypatch.setattr(clock.SearchClock, "begin", lambda self, _, later: begin(self, 1e12, later))
     curve = nmcil.fit(trained, out=tmp_path / "fit", minutes=10, **BY_DROP | {"max_drop": 1})["curve"]
     assert [point["change"] for point in curve[1:3]] == ["fresh network"] * 2
 
@@ -185,7 +186,7 @@ def test_minutes_end_the_search_with_the_best_so_far(trained, tmp_path, monkeypa
             cls.now += 1
             return cls.now
 
-    monkeypatch.setattr(pace, "time", Clock)
+    monkeypatch.setattr(clock, "time", Clock)
     options = BY_DROP | {"out": tmp_path / "fit", "effort": 1, "quiet": False}
     short = nmcil.fit(trained, minutes=2, **options)
     assert Clock.now < 135  # one training alone would take 1,800
@@ -300,7 +301,7 @@ def test_a_pretrained_network_under_ridge_is_cut_and_solved_anew(pretrained, tmp
 
     with monkeypatch.context() as patch:
         looks = itertools.count()
-        patch.setattr(pace.Pace, "is_late", property(lambda _: next(looks) > 0))
+        patch.setattr(clock.SearchClock, "is_late", property(lambda _: next(looks) > 0))
         patch.setitem(options, "energy", f"{result['curve'][1]['energy_j']}J")
         assert not nmcil.fit(run, out=tmp_path / "stopped", **options)["finished"]
         stopped_at = dict(options)

@@ -9,12 +9,12 @@ from nmcil.loop.session import Session
 TIMED_STEPS = 4  # of a round's training, before the time left is worked out
 
 
-class Pace:
+class SearchClock:
     """Without `minutes`, the clock changes nothing but what is said."""
 
     def __init__(self, session: Session, minutes: float | None = None) -> None:
         self.session, self.announced = session, False
-        self.was_hurried = False  # whether the clock cut the last training short
+        self.cut_short = False  # whether the clock cut the last training short
         self.deadline = math.inf if minutes is None else time.monotonic() + 60 * minutes
         self.begin(1, 0)
 
@@ -22,9 +22,9 @@ class Pace:
     def is_late(self) -> bool:
         return time.monotonic() >= self.deadline
 
-    def begin(self, needed: float, then: float) -> None:
-        """Starts the first of the rounds `needed` for a result. What follows it may take `then` times as long."""
-        self.started, self.then = time.monotonic(), then
+    def begin(self, needed: float, later_rounds: float) -> None:
+        """Starts the first of the rounds `needed` for a result. `later_rounds` estimates how many follow it."""
+        self.started, self.later_rounds = time.monotonic(), later_rounds
         self.round_ends = self.started + (self.deadline - self.started) / needed
 
     def shares(self, steps: int) -> Iterator[float]:
@@ -33,8 +33,8 @@ class Pace:
         for step in range(steps):
             spent = time.monotonic() - start
             share = max(step / steps, spent / max(self.round_ends - start, 1e-9))
-            self.was_hurried = share >= 1
-            if self.was_hurried:
+            self.cut_short = share >= 1
+            if self.cut_short:
                 break
             if step == TIMED_STEPS:
                 self._announce(start + spent / share)
@@ -45,7 +45,7 @@ class Pace:
     def left(self, round_end: float | None = None) -> str:
         now = time.monotonic()
         round_end = round_end or now
-        seconds = max(min(round_end + self.then * (round_end - self.started), self.deadline) - now, 1)
+        seconds = max(min(round_end + self.later_rounds * (round_end - self.started), self.deadline) - now, 1)
         return f"about {seconds / 60:.0f} min left" if seconds > 90 else f"about {seconds:.0f} s left"
 
     def _announce(self, round_end: float) -> None:
