@@ -83,8 +83,7 @@ def test_training_under_a_budget_keeps_every_task_within_it(trained, tmp_path, m
     nmcil.train(data=stripes(), out=tmp_path / "run", quiet=True, **settings)
     for file in nmcil.export(tmp_path / "run", task="all")["files"]:
         assert energy(file["path"]) <= budget
-    with pytest.raises(nmcil.InputError, match="budget"):
-        nmcil.learn(tmp_path / "run", stripes([4, 5]))
+    assert energy(nmcil.learn(tmp_path / "run", stripes([4, 5]), quiet=True)) <= budget
 
 
 def test_fitting_a_number_of_cores(trained, tmp_path):
