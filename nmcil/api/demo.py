@@ -5,7 +5,7 @@ from typing import TypedDict, cast
 
 from export.backends.c.running import Host
 from nmcil.api.export import ExportResult, export
-from nmcil.api.learn import LearnResult, last_lesson
+from nmcil.api.learn import LearnResult, learn_result
 from nmcil.api.profile import ProfileResult, profile
 from nmcil.api.report import ReportResult, write_report
 from nmcil.api.train import TrainResult
@@ -57,7 +57,7 @@ def demo(
         return {
             "run": str(run.path),
             "train": {"run": str(run.path), **run.metrics},
-            "learn": last_lesson(run),
+            "learn": learn_result(run),
             "export": exports,
             "verify": verifications,
             "profile": cast(ProfileResult, profile(run)),

@@ -63,10 +63,10 @@ def learn(
     run = open_run(run)
     after_task = keep_within_budget(settings_for_task(run, {"target": target_source(run), **settings}))
     run = learn_task(run, data, update=update, device=device, quiet=quiet, after_task=after_task, **settings)
-    return RunResult(run.path, "learn", last_lesson(run))
+    return RunResult(run.path, "learn", learn_result(run))
 
 
-def last_lesson(run: Run) -> LearnResult:
+def learn_result(run: Run) -> LearnResult:
     result: LearnResult = {"run": str(run.path), **run.metrics}
     if os.environ.get("RANK", "0") != "0":
         return result
