@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -59,6 +60,16 @@ class ExportResult(TypedDict):
     files: list[ExportedFile]
 
 
+@dataclass(frozen=True)
+class _Request:
+    """How each file is to be written."""
+
+    backend: type[Backend]
+    variants: dict[str, bool]  # flags of the header
+    options: dict[str, Any]  # of the back end's `write`
+    overwrite: bool
+
+
 @displayed
 def export(
     run: Source = None,
@@ -91,6 +102,7 @@ def export(
             raise InputError("--name is for the format c. Leave it out.")
         check_name(name)
     naming = {"name": name} if name else {}
+    request = _Request(backend, variants, naming, overwrite)
     words = [*variants, *naming.values()]
     ending = "".join(f"-{word}" for word in (words if bits is None else [f"{bits}bit", *words]))
     ending += backend.suffix or f"-{format}"
@@ -100,11 +112,7 @@ def export(
         if task is not None:
             raise InputError(f"{file.path} holds one network. Leave the task out, or give the run's folder.")
         (path,) = _paths(out, file.path.parent, [f"{file.path.stem}-nmcil{ending}"], backend)
-        return {
-            "run": str(file.path),
-            "format": format,
-            "files": [_convert(file, bits, backend, path, variants, overwrite, **naming)],
-        }
+        return {"run": str(file.path), "format": format, "files": [_convert(file, bits, path, request)]}
     if dt is not None:
         raise InputError("dt is for another framework's NIR file. Leave it out for a run.")
     run = open_run(run)
@@ -114,7 +122,7 @@ def export(
     files, refusals = [], []
     for number, path in zip(tasks, paths, strict=True):
         try:
-            files.append(_export(Trained(run, number, bits), backend, path, variants, overwrite, **naming))
+            files.append(_export(Trained(run, number, bits), path, request))
         except Occupied as refusal:  # so that one message names all that is in the way
             refusals.append(refusal.args[0])
     if refusals:
@@ -154,24 +162,18 @@ def _paths(out: str | Path | None, default: Path, names: list[str], backend: typ
     return [Path(out)]
 
 
-def _export(
-    trained: Trained,
-    backend: type[Backend],
-    path: Path,
-    variants: dict[str, bool],
-    overwrite: bool,
-    **extras: Any,
-) -> ExportedFile:
-    model, accuracy = trained.with_header(**variants), None
+def _export(trained: Trained, path: Path, request: _Request) -> ExportedFile:
+    backend, model, accuracy = request.backend, trained.with_header(**request.variants), None
+    extras: dict[str, Any] = {}
     if issubclass(backend, Bundle) and not backend.obstacles(model):
         trial = try_on_chip(trained, backend)
         model = model.with_header(known_threshold=trial.known_threshold)
-        accuracy, extras = trial.accuracy, extras | trial.tuning
+        accuracy, extras = trial.accuracy, dict(trial.tuning)
     metadata = trained.metadata
     if backend.learns:
         kept = trained.run.kept_samples(metadata.task)
         extras["examples"] = kept.x, kept.y
-    with _writing(backend, model, path, overwrite, **extras) as size:
+    with _writing(model, path, request, **extras) as size:
         result: Any = {"path": str(path), "task": metadata.task, "classes": trained.outputs, "bytes": size}
         if metadata.bits is None:
             return result
@@ -192,29 +194,20 @@ def _export(
         }
 
 
-def _convert(
-    file: Backend,
-    bits: int | None,
-    backend: type[Backend],
-    path: Path,
-    variants: dict[str, bool],
-    overwrite: bool,
-    **extras: Any,
-) -> ExportedFile:
+def _convert(file: Backend, bits: int | None, path: Path, request: _Request) -> ExportedFile:
     if file.metadata and not file.matches_checksum():  # a new checksum would hide that
         raise InputError(f"{file.path} was changed after it was exported. Export its run instead.")
-    model, notes = convert(file, bits).with_header(**variants), []
+    backend, model, notes = request.backend, convert(file, bits).with_header(**request.variants), []
     if file.header.steps is None:  # so a format that would unroll the steps gets one
         model = model.with_header(streaming="streaming" in backend.variants)
     if issubclass(backend, Bundle):
-        model = (
-            model.with_header(known_threshold=None) if file.metadata else model
-        )  # the chip's logits differ
+        if file.metadata:  # the chip's logits are on another scale
+            model = model.with_header(known_threshold=None)
         notes = [
             f"Its accuracy there is unknown until `nmcil profile FILE --data SRC --target {backend.chip}` "
             "measures it"
         ]
-    with _writing(backend, model, path, overwrite, **extras) as size:
+    with _writing(model, path, request) as size:
         written, figures = backend(path), {}
         with _measuring():
             comparison, runner = Comparison(), written.as_written(partial(simulate, model.graph))
@@ -244,10 +237,9 @@ def _measuring() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _writing(
-    backend: type[Backend], model: Model, path: Path, overwrite: bool, **extras: Any
-) -> Iterator[int]:
+def _writing(model: Model, path: Path, request: _Request, **extras: Any) -> Iterator[int]:
     """Writes whole or not at all, and gives the size in bytes. Other exports to the path wait for the block."""
+    backend = request.backend
     if obstacles := backend.obstacles(model):
         others = [name for name, other in BACKENDS.items() if other.suffix and not other.obstacles(model)]
         raise InputError(
@@ -257,7 +249,7 @@ def _writing(
     # A folder's draft lies inside it, since the folder may be a mount point or the only one open to the user.
     with staging(path, inside=not backend.suffix) as drafts:
         draft = drafts / (path.name if backend.suffix else "folder")
-        backend.write(model, draft, **extras)
+        backend.write(model, draft, **request.options, **extras)
         size = sum(file.stat().st_size for file in drafts.rglob("*") if file.is_file())
-        put_in_place(backend, draft, path, overwrite)
+        put_in_place(backend, draft, path, request.overwrite)
         yield size

@@ -29,6 +29,11 @@ def as_steps(x: np.ndarray, model: Model, form: InputFormat | None = None) -> np
 
     Event frames in the format `form` may also be flattened, or padded where no event reached the sensor's edge.
     """
+    if form and form.binning and not form.binning.bin_width:
+        logging.getLogger("nmcil").warning(
+            f"{model.path} does not say how long a step is, so each recording was cut into {form.frames} frames. "
+            "If it was trained on other frames, these results are wrong: pass their --bin-width, such as 1ms."
+        )
     given, wanted = x.shape[2:], model.input_shape
     sides, wanted_sides = ([side for side in shape if side > 1] for shape in (given, wanted))
     if x.ndim > 2 and (sides == wanted_sides or (form and wanted_sides == [math.prod(given)])):

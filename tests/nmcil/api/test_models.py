@@ -71,7 +71,7 @@ def test_a_rounded_conversion_has_its_own_accuracy(theirs):
     assert nmcil.evaluate("ours.onnx", (x, y))["accuracy"] == pytest.approx(accuracy) != 100
 
 
-def test_their_network_takes_recordings(theirs, tmp_path):
+def test_their_network_takes_recordings(theirs, tmp_path, caplog):
     frames = theirs[0][:12].copy()
     frames[:, [0, -1], -1] = 1  # so that each recording spans all steps and the whole sensor
     nmcil.export("theirs.nir", out="ours.nir", dt=1e-4)
@@ -83,6 +83,9 @@ def test_their_network_takes_recordings(theirs, tmp_path):
     assert len(set(expected)) > 1
     assert classes("ours.nir", "events", bin_width="1ms") == sorted(expected)
     assert nmcil.evaluate("ours.nir", "events", bin_width="1ms")["accuracy"] == 100
+    assert "--bin-width" not in caplog.text
+    nmcil.evaluate("ours.nir", "events")
+    assert "cut into 10 frames" in caplog.text
 
 
 def test_samples_that_their_network_cannot_take_are_refused(theirs):
