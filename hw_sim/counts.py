@@ -11,7 +11,7 @@ Counts = Counter[tuple[Node, str]]
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerCounts:
     """One node's size, and its counts summed over all samples and steps."""
 
     name: str
@@ -25,9 +25,9 @@ class Layer:
     firing_rate: float | None  # spikes a neuron and step; None for a node that cannot fire
 
 
-def list_layers(network: Network, counts: Counts) -> list[Layer]:
+def list_layers(network: Network, counts: Counts) -> list[LayerCounts]:
     return [
-        Layer(
+        LayerCounts(
             node.name,
             node.type,
             node.neurons,

@@ -14,13 +14,13 @@ import numpy as np
 
 from hw_sim.chip.estimate import Estimate
 from hw_sim.chip.target import Target, load_target
-from hw_sim.chip.traffic import MeshLayout, Meter, Reading
+from hw_sim.chip.traffic import MeshLayout, Reading, TrafficMeter
 from hw_sim.chip.wiring import build_wiring
 from hw_sim.counts import COUNTS, Counts, list_layers
 from hw_sim.engine.program import Program
-from hw_sim.engine.run import Run
+from hw_sim.engine.run import Execution
 from hw_sim.engine.signals import Signal
-from hw_sim.engine.stream import Batch, check_batch, in_pieces
+from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
 from hw_sim.errors import InputError
 from hw_sim.graph.network import Network, build_network
 from hw_sim.graph.nodes import Node
@@ -102,8 +102,8 @@ def profile(
 def _warnings(network: Network, counts: Counts, outputs: np.ndarray, dt: float | None) -> list[str]:
     spiking = [node for node in network.nodes if node.spiking]
     silent = [node for node in spiking if not counts[node, "spikes"]]
-    unmoved = (outputs == outputs[0]).all() if len(outputs) > 1 else not outputs.any()
-    if not silent or (silent != spiking and not unmoved):
+    constant = (outputs == outputs[0]).all() if len(outputs) > 1 else not outputs.any()
+    if not silent or (silent != spiking and not constant):
         return []
     who = "No neuron fired" if silent == spiking else f"Layer {silent[0].name!r} never fired"
     advice = "Check the scale of the input"
@@ -137,14 +137,16 @@ class _Average:
 
 
 def _measure(
-    program: Program, layouts: list[MeshLayout], piece: Batch
+    program: Program, layouts: list[MeshLayout], piece: InputBatch
 ) -> tuple[Counts, _Average, list[Reading]]:
     inputs, steps = piece.inputs, piece.steps
     average = _Average(program.network.output, len(inputs), steps)
-    if program.sanafe_rules:  # go on without input until the last layer has heard the last step
+    if program.sanafe_rules:  # go on without input until the last layer has received the last step
         inputs = np.broadcast_to(inputs, (len(inputs), steps, inputs.shape[2]))
         inputs, steps = np.pad(inputs, ((0, 0), (0, program.lag), (0, 0))), steps + program.lag
-    meters = [Meter(layout, len(inputs), steps, pipelined=not program.sanafe_rules) for layout in layouts]
-    run = Run(program, [average, *meters])
-    run.play(inputs, steps)
-    return run.counts, average, [meter.read() for meter in meters]
+    meters = [
+        TrafficMeter(layout, len(inputs), steps, pipelined=not program.sanafe_rules) for layout in layouts
+    ]
+    execution = Execution(program, [average, *meters])
+    execution.play(inputs, steps)
+    return execution.counts, average, [meter.read() for meter in meters]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import nir
 import numpy as np
 
-from hw_sim.counts import Counts, Layer, list_layers
+from hw_sim.counts import Counts, LayerCounts, list_layers
 from hw_sim.engine.program import Program
-from hw_sim.engine.run import Run
+from hw_sim.engine.run import Execution
 from hw_sim.engine.signals import Signal
-from hw_sim.engine.stream import Batch, check_batch, in_pieces
+from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
 from hw_sim.graph.network import build_network
 from hw_sim.graph.nodes import Node
 
@@ -19,7 +19,7 @@ from hw_sim.graph.nodes import Node
 class Simulation:
     outputs: np.ndarray  # float32 [samples, steps, *shape]
     spikes: dict[str, np.ndarray]  # [samples, steps, *shape] for each spiking node, if recorded
-    layers: list[Layer]  # every node, in the order in which they run
+    layers: list[LayerCounts]  # every node, in the order in which they run
 
 
 def simulate(
@@ -40,11 +40,11 @@ def simulate(
     program = Program(network, dt, batch.analog)
     recorded = [network.output, *(node for node in network.nodes if record and node.spiking)]
 
-    def work(piece: Batch) -> tuple[Counts, _Recorder]:
+    def work(piece: InputBatch) -> tuple[Counts, _Recorder]:
         recorder = _Recorder(recorded, len(piece.inputs), piece.steps)
-        run = Run(program, [recorder])
-        run.play(piece.inputs, piece.steps)
-        return run.counts, recorder
+        execution = Execution(program, [recorder])
+        execution.play(piece.inputs, piece.steps)
+        return execution.counts, recorder
 
     whole = _Recorder(recorded, len(batch.inputs), batch.steps).traces
     counts: Counts = Counter()

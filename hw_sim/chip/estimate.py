@@ -17,7 +17,7 @@ from hw_sim.chip.pricing import (
     price_processor,
 )
 from hw_sim.chip.recurrent_mapping import map_recurrent
-from hw_sim.chip.support import Verdict
+from hw_sim.chip.support import Support
 from hw_sim.chip.target import Target, load_target
 from hw_sim.chip.traffic import MeshLayout, Reading
 from hw_sim.chip.wiring import Wiring
@@ -81,7 +81,7 @@ class Estimate:
             else None,
             "cores_per_chip": target.cores_per_chip,
             **fit,
-            **Verdict(target, program, self.wiring, on_host).to_json(),
+            **Support(target, program, self.wiring, on_host).to_json(),
             "sources": self._sources(),
             "leaves_out": list(target.leaves_out),
         }
@@ -127,7 +127,7 @@ class Estimate:
             return []
         folded = self.wiring.on_chip if self.wiring and not self.target.operations else set()
         return [
-            n for n in self.program.nodes if n.weights and self.program.hears_analog(n) and n not in folded
+            n for n in self.program.nodes if n.weights and self.program.takes_analog(n) and n not in folded
         ]
 
     def _sources(self) -> list[dict[str, Any]]:

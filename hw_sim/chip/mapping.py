@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hw_sim.chip.fit import BrokenLimit, Fit
-from hw_sim.chip.target import Cores, Target
+from hw_sim.chip.target import CoreLimits, Target
 from hw_sim.chip.tiling import Block, Tiler, Tiling
 from hw_sim.chip.wiring import Connection, Population, Wiring
 from hw_sim.graph.network import Network
@@ -83,7 +83,7 @@ def _pack(
     return block_cores, layers, np.array(taken, np.int64).reshape(-1, len(limits))
 
 
-def _broken_by_ports(network: Network, cores: Cores) -> list[BrokenLimit]:
+def _broken_by_ports(network: Network, cores: CoreLimits) -> list[BrokenLimit]:
     ports = (
         (network.input, "chip_inputs", cores.chip_inputs),
         (network.output, "chip_outputs", cores.chip_outputs),
@@ -95,7 +95,7 @@ def _broken_by_ports(network: Network, cores: Cores) -> list[BrokenLimit]:
     ]
 
 
-def _broken_by_neurons(tilings: dict[Population, Tiling], cores: Cores) -> list[BrokenLimit]:
+def _broken_by_neurons(tilings: dict[Population, Tiling], cores: CoreLimits) -> list[BrokenLimit]:
     broken = []
     for population, tiling in tilings.items():
         fan_in = sum(link.fan_in for link in population.incoming)

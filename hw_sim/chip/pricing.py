@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -14,12 +14,21 @@ PICO = 1e-12
 PerSample = dict[tuple[Node, str], float]
 
 
+class Baseline(TypedDict):
+    """What the same network would cost without spikes."""
+
+    name: str
+    energy_j: float
+    arithmetic_j: float
+    break_even_firing_rate: float | None
+
+
 @dataclass
 class Bill:
     """Joules by node and by purpose, and what the non-spiking baseline would pay."""
 
     items: PerSample = field(default_factory=lambda: defaultdict(float))
-    baselines: list[dict[str, Any]] = field(default_factory=list)
+    baselines: list[Baseline] = field(default_factory=list)
 
     def add(self, node: Node, purpose: str, picojoules: float) -> None:
         self.items[node, purpose] += picojoules * PICO
@@ -87,7 +96,7 @@ def price_processor(processor: Processor, program: Program, counts: PerSample) -
         leaky = node in program.neurons and program.neurons[node].traits.leaky
         bill.add(node, "synapses", event_arithmetic)
         bill.add(node, "macs", macs * (add + multiply))
-        bill.add(node, "neurons", updates * (add + multiply * leaky))
+        bill.add(node, "neurons", updates * (add + multiply if leaky else add))
         bill.add(node, "memory", event_memory + macs * (weight + given) + updates * 2 * own)
         varying += (event_arithmetic + event_memory) * PICO
     for name, arithmetic, value_bytes in (("fp32", processor.fp32, 4), ("int8", processor.int8, 1)):
@@ -97,10 +106,10 @@ def price_processor(processor: Processor, program: Program, counts: PerSample) -
     return bill
 
 
-def price_baseline(baselines: list[dict[str, Any]], program: Program, counts: PerSample) -> Bill:
+def price_baseline(baselines: list[Baseline], program: Program, counts: PerSample) -> Bill:
     """For a graph that is a non-spiking baseline itself: each MAC at the mean price of the first of these."""
     dense = max(baseline_macs(program), 1)
-    whole, arithmetic = (baselines[0][key] / dense / PICO for key in ("energy_j", "arithmetic_j"))
+    whole, arithmetic = baselines[0]["energy_j"] / dense / PICO, baselines[0]["arithmetic_j"] / dense / PICO
     bill = Bill(baselines=baselines)
     for node in program.nodes:
         bill.add(node, "macs", counts[node, "macs"] * arithmetic)
@@ -144,5 +153,5 @@ def _break_even(baseline: float, total: float, varying: float, counts: PerSample
     return min(max(spikes / chances * (baseline - (total - varying)) / varying, 0.0), float(most))
 
 
-def _baseline(name: str, energy: float, arithmetic: float, rate: float | None) -> dict[str, Any]:
+def _baseline(name: str, energy: float, arithmetic: float, rate: float | None) -> Baseline:
     return {"name": name, "energy_j": energy, "arithmetic_j": arithmetic, "break_even_firing_rate": rate}

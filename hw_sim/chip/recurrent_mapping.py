@@ -13,7 +13,7 @@ from hw_sim.graph.network import Network
 
 def map_recurrent(network: Network, wiring: Wiring, core: RecurrentCore) -> Fit:
     layers = [population for population in wiring.populations if not population.is_input]
-    # An output neuron sends nothing on, and cannot hear the input.
+    # An output neuron sends nothing on, and has no synapse from the input.
     hidden = [p for p in layers if p.outgoing or any(link.source.is_input for link in p.incoming)]
     inner = set(hidden)
     recurrent = [link for p in hidden for link in p.outgoing if link.target in inner]

@@ -36,8 +36,8 @@ _HOSTED = "The chip takes only spikes. A host must compute the layers that take 
 _LEAKS = {"constant": "can only subtract a constant", "none": "have no leak"}
 
 
-class Verdict:
-    """What a chip lacks, and the features that a network needs and the target is silent on."""
+class Support:
+    """Of the features that a network needs: those that the chip lacks, and those that its file does not mention."""
 
     def __init__(self, target: Target, program: Program, wiring: Wiring | None, on_host: list[Node]) -> None:
         self.unsupported: list[dict[str, Any]] = []
@@ -50,7 +50,7 @@ class Verdict:
         elif target.has_energy and abilities["analog_input"] is not False:
             abilities["analog_input"] = True  # the host is priced
         if abilities["analog_input"] and not (target.graded_spikes or program.network.baseline):
-            hosted = on_host or [program.network.input] * program.analog_input
+            hosted = on_host or ([program.network.input] if program.analog_input else [])
             self._report("analog_input", hosted, _HOSTED, blocks=False)
         needs = _needs(program, wiring)
         for feature in (feature for feature in _LACKS if needs[feature]):
@@ -97,8 +97,9 @@ class Verdict:
             message = "On the chip, all the weights that leave a neuron have one sign. Here they have both."
             self._report("mixed_signs", _with_mixed_signs(nodes), message)
         if bits := target.weight_bits:
-            lowest = target.sign_per_source - 2 ** (bits - 1)
-            too_fine = [node for node in nodes if not _fits_range(node, lowest, 2 ** (bits - 1) - 1)]
+            highest = 2 ** (bits - 1) - 1
+            lowest = -highest if target.sign_per_source else -highest - 1
+            too_fine = [node for node in nodes if not _fits_range(node, lowest, highest)]
             width = f"{bits - 1} bits and a sign" if target.sign_per_source else f"{bits} bits"
             message = f"These weights need more than the chip's {width}. Rounding them changes the results."
             self._report("weight_precision", too_fine, message, blocks=False)
@@ -109,7 +110,7 @@ def _needs(program: Program, wiring: Wiring | None) -> dict[str, list[Node]]:
     network, needs = program.network, defaultdict(list)
     if network.baseline:
         return defaultdict(list, analog_layers=list(program.neurons))
-    on_chip = wiring.on_chip if wiring else {n for n in program.synapses if not program.hears_analog(n)}
+    on_chip = wiring.on_chip if wiring else {n for n in program.synapses if not program.takes_analog(n)}
     early = _before_any_neuron(program) if program.analog_input else set()
     for node in program.nodes:
         sources = [*node.sources, *node.late_sources]
@@ -119,7 +120,7 @@ def _needs(program: Program, wiring: Wiring | None) -> dict[str, list[Node]]:
             "analog_layers": node.type == "ReLU"
             or (node is not network.output and any(s.neurons and not s.spiking for s in sources))
             or (node in program.synapses and node.weights and node not in on_chip and not hosted),
-            "analog_output": node is network.output and program.hears_analog(node),
+            "analog_output": node is network.output and program.takes_analog(node),
             "bias": not hosted and np.any(getattr(node.op, "bias", 0)),
             "max_pooling": not hosted and isinstance(node.op, MaxPool2d),
             "pooled_currents": not hosted and isinstance(node.op, POOLS) and any(s.weights for s in sources),
@@ -153,17 +154,19 @@ def _before_any_neuron(program: Program) -> set[Node]:
 
 
 def _with_mixed_signs(nodes: list[Node]) -> list[Node]:
-    """Those that hear a neuron whose weights, in all the layers that hear it, have both signs."""
+    """The nodes that take input from a neuron whose outgoing weights, over all layers, have both signs."""
     signs: dict[tuple[Node, int], np.ndarray] = {}
-    heard = {node: [(s, node.input_grid.size) for s in (*node.sources, *node.late_sources)] for node in nodes}
+    inputs = {
+        node: [(s, node.input_grid.size) for s in (*node.sources, *node.late_sources)] for node in nodes
+    }
     for node in nodes:
         kernel = node.kernel()
         own: np.ndarray = np.stack([(kernel > 0).any(axis=0), (kernel < 0).any(axis=0)])
         if not isinstance(node.op, (nir.Affine, nir.Linear)):  # a neuron meets every tap of its channel
             own = np.repeat(own.any(axis=(2, 3)), node.input_grid.positions, axis=1)
-        for source in heard[node]:
+        for source in inputs[node]:
             signs[source] = signs.get(source, False) | own.reshape(2, -1)
-    return [node for node in nodes if any(signs[source].all(axis=0).any() for source in heard[node])]
+    return [node for node in nodes if any(signs[source].all(axis=0).any() for source in inputs[node])]
 
 
 def _fits_range(node: Node, lowest: int, highest: int) -> bool:

@@ -25,13 +25,13 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Source(_Table):
+class Reference(_Table):
     citation: str
     trust: Literal["primary", "second-hand", "derived", "low"]
     figures: list[str]  # the keys or tables that it vouches for, such as "cores.neurons"
 
 
-class Cores(_Table):
+class CoreLimits(_Table):
     """Identical cores, each taking any neurons. A limit that is left out is not checked."""
 
     per_chip: Count
@@ -155,13 +155,13 @@ class Target(_Table):
     firmware: Flag = False  # a processor whose costs are those of a compiled export, not the simulator's
     static_power_mw: Cost | None = None
     step_us: Cost | None = None
-    cores: Cores | None = None
+    cores: CoreLimits | None = None
     layer_cores: LayerCores | None = None
     recurrent_core: RecurrentCore | None = None
     operations: Operations | None = None
     mesh: Mesh | None = None
     processor: Processor | None = None
-    sources: list[Source] = []
+    sources: list[Reference] = []
 
     @property
     def has_energy(self) -> bool:

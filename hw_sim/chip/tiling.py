@@ -10,7 +10,7 @@ from math import ceil, log2
 
 import numpy as np
 
-from hw_sim.chip.target import Cores
+from hw_sim.chip.target import CoreLimits
 from hw_sim.chip.wiring import Connection, Population, Wiring
 
 LIMITS = ("neurons", "synapses", "synapse_bits", "input_axons", "output_axons")
@@ -28,7 +28,7 @@ class Tiling:
 
 
 class Tiler:
-    def __init__(self, cores: Cores, weight_bits: int | None) -> None:
+    def __init__(self, cores: CoreLimits, weight_bits: int | None) -> None:
         self.cores = cores
         self.limits = {name: limit for name in LIMITS if (limit := getattr(cores, name))}
         self._weight_bits = weight_bits or 1
@@ -86,10 +86,10 @@ class Tiler:
         depths = -(-grid.channels // groups)
         blocks = np.outer([cut.shape[1] for cut in row_cuts], [cut.shape[1] for cut in column_cuts]) * groups
         cores = blocks / np.maximum(1 // _fullness(worst(depths), self.limits), 1)  # small blocks share one
-        _, *heard = np.multiply(*_across(np.sum, row_cuts, column_cuts))
+        _, *inputs = np.multiply(*_across(np.sum, row_cuts, column_cuts))
         packets = 1 + sum(
             positions * link.source.grid.channels * (1 if link.present is None else groups)
-            for link, positions in zip(population.incoming, heard, strict=False)
+            for link, positions in zip(population.incoming, inputs, strict=False)
         )
         score = np.where(room > 0, cores * packets**_PACKET_EXPONENT * blocks**_BLOCK_EXPONENT, np.inf)
         row, column = np.unravel_index(np.argmin(score), score.shape)
@@ -101,7 +101,7 @@ class Tiler:
     def _cut(self, population: Population, axis: int, size: int) -> np.ndarray:
         """Cut one axis into pieces of `size`, giving a column for each piece.
 
-        The rows are: its length; for each incoming link, the positions that it hears; for each outgoing
+        The rows are: its length; for each incoming link, the positions that it takes input from; for each outgoing
         link, the pairs of one of its positions and a piece of the target.
         """
         lengths = _lengths(population.grid[axis], size)
@@ -124,13 +124,15 @@ class Tiler:
         positions, *reached = rows * columns
         neurons = positions * channels
         needs = {name: np.zeros_like(neurons) for name in LIMITS} | {"neurons": neurons}
-        for link, heard in zip(population.incoming, reached, strict=False):
+        for link, inputs in zip(population.incoming, reached, strict=False):
             present, dense = self._stored(link)
             copies = channels if self.shares(link) else neurons
             needs["synapses"] += copies * present
             needs["synapse_bits"] += copies * min(present * self._sparse_bits, dense * self._weight_bits)
-            senders = heard * (channels if link.present is None else link.source.grid.channels)
-            needs["input_axons"] += heard if self.shares(link) else np.minimum(senders, neurons * link.fan_in)
+            senders = inputs * (channels if link.present is None else link.source.grid.channels)
+            needs["input_axons"] += (
+                inputs if self.shares(link) else np.minimum(senders, neurons * link.fan_in)
+            )
         for link, pairs in zip(population.outgoing, reached[len(population.incoming) :], strict=True):
             depth = self._blocks[link.target][2]
             groups = -(-link.target.grid.channels // depth)

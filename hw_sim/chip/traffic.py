@@ -9,7 +9,7 @@ from hw_sim.chip.mapping import Mapping
 from hw_sim.chip.placement import place, tile_coordinates
 from hw_sim.chip.routes import COLUMN, CORE, LINK, find_routes
 from hw_sim.chip.target import Mesh
-from hw_sim.chip.wiring import Wiring
+from hw_sim.chip.wiring import Population, Wiring
 from hw_sim.engine.kernels import kernel
 from hw_sim.engine.lanes import lowest_bit, unsigned
 from hw_sim.engine.signals import Signal, as_frames, as_words
@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     seconds: float
 
 
-class Meter:
+class TrafficMeter:
     """Watches the run of a few samples.
 
     The trained network sends a spike through all layers in one step, and a chip through one layer. So a
@@ -56,10 +56,10 @@ class Meter:
     def __init__(self, layout: MeshLayout, samples: int, steps: int, pipelined: bool) -> None:
         self.layout, self._pipelined, mesh = layout, pipelined, layout.mesh
         self.events: Counter[tuple[Node, str]] = Counter()
-        chip_steps = steps + layout.wiring.depth * pipelined
+        chip_steps = steps + layout.wiring.depth if pipelined else steps
         updating = np.zeros((chip_steps, 1, len(layout.places)))
         for population, (cores, neurons) in layout.neurons.items():
-            start = population.depth * pipelined
+            start = self._lag(population)
             updating[:, :, cores] += neurons * mesh.idle_neuron.ns
             updating[start : start + steps, :, cores] += neurons * mesh.active_neuron.ns
             self.events[population.node, "idle_neuron"] = population.grid.size * chip_steps * samples
@@ -67,18 +67,21 @@ class Meter:
         self._sending = np.repeat(updating, samples, axis=1)
         self._receiving = np.zeros_like(self._sending)
 
+    def _lag(self, population: Population) -> int:
+        return population.depth if self._pipelined else 0
+
     def see(self, node: Node, steps: range, signal: Signal, idle: np.ndarray | None) -> None:
         layout, mesh = self.layout, self.layout.mesh
         population = layout.populations.get(node)
         if population is None or not (node.neurons or population.is_input):
             return
-        routes, lag = layout.routes[population], population.depth * self._pipelined
+        routes, lag = layout.routes[population], self._lag(population)
         during = slice(steps.start + lag, steps.stop + lag)
         sending, receiving = as_frames(self._sending[during]), as_frames(self._receiving[during])
         if idle is not None:
             words = as_frames(idle).view(np.int64) & layout.real_slots[population]
-            spared = _spare(words, routes.core_of, mesh.active_neuron.ns, sending)
-            self.events[node, "active_neuron"] -= spared
+            idle_count = _refund_idle(words, routes.core_of, mesh.active_neuron.ns, sending)
+            self.events[node, "active_neuron"] -= idle_count
         if not (node.spiking or population.is_input):
             return
         words, values = signal.events()
@@ -95,13 +98,13 @@ class Meter:
             routes.stops,
             routes.synapses,
             layout.coordinates,
-            (mesh.firing_neuron.ns * node.spiking, mesh.packet_out.ns, mesh.packet_in.ns),
+            (mesh.firing_neuron.ns if node.spiking else 0.0, mesh.packet_out.ns, mesh.packet_in.ns),
             layout.synapse_ns[population],
             sending,
             receiving,
             operations,
         )
-        self.events[node, "firing_neuron"] += fired * node.spiking
+        self.events[node, "firing_neuron"] += fired if node.spiking else 0
         self.events[node, "packet"] += packets
         self.events[node, "east_west_hop"] += east_west
         self.events[node, "north_south_hop"] += north_south
@@ -115,7 +118,7 @@ class Meter:
 
 
 @kernel
-def _spare(words: np.ndarray, core_of: np.ndarray, update_ns: float, sending: np.ndarray) -> int:
+def _refund_idle(words: np.ndarray, core_of: np.ndarray, update_ns: float, sending: np.ndarray) -> int:
     """Take back the time of an update for each idle neuron, and return their number."""
     count = 0
     for frame in range(len(words)):

@@ -1,4 +1,4 @@
-"""Placing a network that hears events on a chip, without running it."""
+"""Placing a network with event input on a chip, without running it."""
 
 import nir
 

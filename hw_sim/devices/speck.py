@@ -11,7 +11,7 @@ from typing import NamedTuple
 import nir
 import numpy as np
 
-from hw_sim.devices.speck_core import Core, Events
+from hw_sim.devices.speck_core import Events, SimulatedCore
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import Neuron
 from hw_sim.graph.geometry import Grid
@@ -55,7 +55,7 @@ def simulate_events(
     for node in layers:
         if not isinstance(node.op, Neuron):
             raise node.error("does not state its reset and floor. Use hw_sim.graph.extensions.Neuron")
-    cores = {node: Core(node) for node in layers}
+    cores = {node: SimulatedCore(node) for node in layers}
     routes = {node: _routes(core.branches, network.input) for node, core in cores.items()}
     leaving = _routes([network.output], network.input)
 
@@ -99,12 +99,12 @@ class _Route(NamedTuple):
     slots: np.ndarray  # where each of the sender's slots arrives, or -1 beyond the last whole pool
 
 
-def _routes(listeners: list[Node], first: Node) -> list[_Route]:
+def _routes(receivers: list[Node], first: Node) -> list[_Route]:
     """Each way into some nodes, whose input slots are numbered one node after the other."""
     routes, offset = [], 0
-    for listener in listeners:
-        waiting = [(listener, _slots(listener.input_grid) + offset)]
-        offset += listener.input_grid.slots
+    for receiver in receivers:
+        waiting = [(receiver, _slots(receiver.input_grid) + offset)]
+        offset += receiver.input_grid.slots
         for node, arrivals in waiting:  # `arrivals` is by the node's input, in NIR's order
             for source in node.sources:
                 if source.neurons or source is first:

@@ -21,7 +21,7 @@ class Events(NamedTuple):
     origins: np.ndarray  # int32: the number of the input event that caused each
 
 
-class Core:
+class SimulatedCore:
     """A neuron node with the weights before it. The input slots of its `branches` are numbered in a row."""
 
     def __init__(self, node: Node) -> None:
@@ -69,8 +69,8 @@ class Core:
                 raise self.node.error(
                     f"fires over {_MAX_SPIKES:,} times for one recording. Raise its threshold"
                 )
-        heard = np.bincount(arriving.slots, minlength=len(self.table))
-        by_branch = np.split(heard, np.cumsum([len(fan_out) for fan_out in self.fan_outs[:-1]], dtype=int))
+        received = np.bincount(arriving.slots, minlength=len(self.table))
+        by_branch = np.split(received, np.cumsum([len(fan_out) for fan_out in self.fan_outs[:-1]], dtype=int))
         operations = {
             branch.name: int(counts @ fan_out)
             for branch, counts, fan_out in zip(self.branches, by_branch, self.fan_outs, strict=True)
@@ -85,10 +85,12 @@ def _check(node: Node) -> None:
     if not (_whole(op.threshold, 1, _HIGHEST) and _whole(op.floor or 0, _LOWEST, 0)):
         raise node.error("needs a threshold above 0 and a floor up to 0, both integers of 16 bits")
     if not node.sources:
-        raise node.error("hears nothing. Give it weights that are not all zero")
+        raise node.error("gets no input. Give it weights that are not all zero")
     for branch in node.sources:
         if not isinstance(branch.op, (*CONVOLUTIONS, *MATRICES)) or branch.grid != node.grid:
-            raise branch.error(f"feeds the neurons {node.name!r}, which on Speck hear only their own weights")
+            raise branch.error(
+                f"feeds the neurons {node.name!r}, which on Speck take input only from their own weights"
+            )
         if np.any(getattr(branch.op, "bias", 0)):
             raise branch.error("has a bias, which cannot be added without a time step. Train without biases")
         if not _whole(branch.op.weight, -128, 127):

@@ -137,14 +137,14 @@ def _leak(value: int, dash: int) -> int:
 
 
 @kernel
-def _step(layer: tuple, heard: np.ndarray, state: np.ndarray, spikes: np.ndarray) -> tuple[int, int]:
+def _step(layer: tuple, arriving: np.ndarray, state: np.ndarray, spikes: np.ndarray) -> tuple[int, int]:
     """Step a `_Layer` whose `state` has four rows. Return the operations, and the peak."""
     weights, fan_out, dash_syn, dash_mem, threshold, bias, most = layer
     currents, voltages, gains, losses = state[0], state[1], state[2], state[3]
     gains[:] = losses[:] = 0
     operations = peak = 0
-    for source in range(len(heard)):
-        count = np.int32(heard[source])
+    for source in range(len(arriving)):
+        count = np.int32(arriving[source])
         if count:
             operations += count * fan_out[source]
             for index in range(len(currents)):
@@ -180,16 +180,16 @@ def _play(
 ) -> None:
     samples, steps, channels = inputs.shape
     inner, outer = np.zeros((4, hidden[0].shape[1]), np.int32), np.zeros((4, output[0].shape[1]), np.int32)
-    heard = np.zeros(len(hidden[0]), np.uint8)  # this step's input, then the last step's hidden spikes
+    arriving = np.zeros(len(hidden[0]), np.uint8)  # this step's input, then the last step's hidden spikes
     for sample in range(samples):
         if reset:
             inner[:] = outer[:] = 0
-            heard[:] = 0
+            arriving[:] = 0
         for step in range(steps):
-            heard[:channels] = inputs[sample, step]
-            first = _step(hidden, heard, inner, spikes[sample, step])
-            second = _step(output, heard[channels:], outer, output_spikes[sample, step])
-            heard[channels:] = spikes[sample, step]
+            arriving[:channels] = inputs[sample, step]
+            first = _step(hidden, arriving, inner, spikes[sample, step])
+            second = _step(output, arriving[channels:], outer, output_spikes[sample, step])
+            arriving[channels:] = spikes[sample, step]
             output_voltages[sample, step] = outer[1]
             operations[sample] += first[0] + second[0]
             peaks[sample] = max(peaks[sample], first[1], second[1])

@@ -1,4 +1,4 @@
-"""The nodes that remember: neurons and delays. NIR's equations are stepped by forward Euler, in float32."""
+"""The nodes with state: neurons and delays. NIR's equations are stepped by forward Euler, in float32."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -126,7 +126,7 @@ class StagedNeurons:
 
 
 class RuleNeurons:
-    """Any `extensions.Neuron`. A ReLU is an integrator that forgets at once and stops at zero."""
+    """Any `extensions.Neuron`. A ReLU is an integrator with a decay of 0 and a floor of 0."""
 
     def __init__(self, node: Node, op: Neuron) -> None:
         self.grid, self.max_spikes = node.grid, node.max_spikes
@@ -135,7 +135,7 @@ class RuleNeurons:
         if op.kind == "relu":
             op = replace(op, decay=0, synaptic_decay=0, floor=0)
         filtered = bool(op.synaptic_decay)
-        decays = np.array([op.decay, *[op.synaptic_decay] * filtered], np.float32).tolist()
+        decays = np.array([op.decay, op.synaptic_decay] if filtered else [op.decay], np.float32).tolist()
         self.traits = Traits(decays, reset if node.spiking else None, filtered, op.floor is not None)
         self.rule = float(op.decay), float(op.synaptic_decay), float(op.threshold), float(self.max_spikes)
         floors = np.full(self.grid.channels, -np.inf if op.floor is None else op.floor)

@@ -82,7 +82,7 @@ def scatter(
     overwrite: bool,
     analog: bool,
 ) -> tuple[int, int, int]:
-    """Add the bias and each event's weights to totals [frames, slots], and return what `Operations` holds.
+    """Add the bias and each event's weights to totals [frames, slots], and return what `OperationCounts` holds.
 
     `values` [frames, input slots] is empty for spikes. `useful` marks the slots that meet a weight. An event
     adds one stretch of its channel's row of `weights` for each of its position's `runs`: (first total, first
@@ -237,8 +237,8 @@ def follow_rule(
     """Step an `extensions.Neuron`. `rule` is its decay, synaptic decay, threshold and most spikes.
 
     Each spike subtracts `drop`, and a drop of 0 stands for a reset to zero.
-    `floors` repeats along the slots, and `synaptic` is empty without a filter. With at most no spikes,
-    `trace` takes the voltages, and otherwise the counts. The rest is as in `integrate`.
+    `floors` repeats along the slots, and `synaptic` is empty without a filter. `trace` takes the spike counts,
+    or the voltages of a neuron that cannot fire. The rest is as in `integrate`.
     """
     samples, slots = voltages.shape
     decay, synaptic_decay, threshold, most = splat(rule[0]), splat(rule[1]), splat(rule[2]), splat(rule[3])

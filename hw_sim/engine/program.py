@@ -7,7 +7,7 @@ from numbers import Real
 import nir
 
 from hw_sim.engine.dynamics import Delay, StepError, make_neurons
-from hw_sim.engine.synapses import MaxPool, Pool, Synapses
+from hw_sim.engine.synapses import LinearPool, MaxPool, Synapses
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import MaxPool2d
 from hw_sim.graph.network import Network
@@ -42,29 +42,29 @@ class Program:
             self.delays = {n: Delay(n, dt) for n in self.nodes if isinstance(n.op, nir.Delay)}
         except StepError as error:
             raise InputError(f"{error.args[0]} {suggest_step(network)}") from None
-        self.pools: dict[Node, Pool | MaxPool] = {
-            n: MaxPool(n) if isinstance(n.op, MaxPool2d) else Pool(n)
+        self.pools: dict[Node, LinearPool | MaxPool] = {
+            n: MaxPool(n) if isinstance(n.op, MaxPool2d) else LinearPool(n)
             for n in self.nodes
             if isinstance(n.op, POOLS)
         }
         self.scales = {n: n.grid.pack(n.values("scale")) for n in self.nodes if isinstance(n.op, nir.Scale)}
         self.synapses = {n: Synapses(n) for n in self.nodes if isinstance(n.op, (*CONVOLUTIONS, *MATRICES))}
 
-        self.remembered = {source for node in self.nodes for source in node.late_sources}
-        listeners = Counter(source for node in self.nodes for source in node.sources)
-        # Synapses with one listener add straight into its input.
+        self.recurrent_sources = {source for node in self.nodes for source in node.late_sources}
+        receivers = Counter(source for node in self.nodes for source in node.sources)
+        # Synapses with one receiver add straight into its input.
         self.fused = {
             source
             for node in self.nodes
             for source in node.sources
-            if source in self.synapses and listeners[source] == 1 and source.grid == node.input_grid
-        } - self.remembered
+            if source in self.synapses and receivers[source] == 1 and source.grid == node.input_grid
+        } - self.recurrent_sources
         self.depths = self._depths()
         # The steps that a chip takes beyond the input's own. Spikes leave it at once.
         self.lag = max((self.depths[node] for node in (*self.neurons, *self.synapses)), default=0)
         self._widest = max(max(node.grid.slots, node.input_grid.slots) for node in self.nodes)
 
-    def hears_analog(self, node: Node) -> bool:
+    def takes_analog(self, node: Node) -> bool:
         return any(source in self.analog for source in (*node.sources, *node.late_sources))
 
     def dense_operations(self, node: Node) -> int:
@@ -76,7 +76,7 @@ class Program:
     def piece(self, steps: int) -> tuple[int, int]:
         """How many samples and steps to take through each node at a time."""
         frames = _SLOTS_AT_ONCE // self._widest
-        stretch = 1 if self.remembered else min(steps, max(frames, 4))
+        stretch = 1 if self.recurrent_sources else min(steps, max(frames, 4))
         return min(max(frames // stretch, 1), 32), stretch
 
     def _depths(self) -> dict[Node, int]:

@@ -1,4 +1,4 @@
-"""Taking a few samples through a program: node by node, a stretch of steps at a time."""
+"""Running a few samples through a program, node by node and several steps at a time."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from hw_sim.engine.program import Program
 from hw_sim.engine.signals import Signal, scratch
-from hw_sim.engine.synapses import Operations
+from hw_sim.engine.synapses import OperationCounts
 from hw_sim.graph.geometry import aligned
 from hw_sim.graph.nodes import Node
 
@@ -24,7 +24,7 @@ class Watcher(Protocol):
 
 @dataclass
 class _Deferred:
-    """The input of fused synapses, kept until their listener has somewhere to add their answer."""
+    """The input of fused synapses, kept until their receiver has an array to add their output to."""
 
     node: Node
     signal: Signal
@@ -34,7 +34,7 @@ class _Deferred:
         return self.signal.steps
 
 
-class Run:
+class Execution:
     """The state of a few samples. `counts` is keyed by (node, name of the count).
 
     Beside the four public counts it holds what a target pays that takes n events as one graded spike:
@@ -56,13 +56,15 @@ class Run:
         first = self.program.network.input
         for start in range(0, steps, stretch):
             self._steps = range(start, min(start + stretch, steps))
-            self._goes_on = self._steps.stop < steps
+            self._has_next = self._steps.stop < steps
             given = inputs if inputs.shape[1] == 1 else inputs[:, start : start + stretch]
             self._send(first, Signal(first.grid, values=first.grid.pack(given.swapaxes(0, 1))))
             for node in self.program.nodes:
                 if node is not first:
                     self._advance(node)
-            self._sent |= {node: self._whole(self._signals[node]) for node in self.program.remembered}
+            self._sent |= {
+                node: self._computed(self._signals[node]) for node in self.program.recurrent_sources
+            }
 
     def _advance(self, node: Node) -> None:
         program = self.program
@@ -70,7 +72,7 @@ class Run:
             self._integrate(node)
         elif node in program.synapses:
             deferred = _Deferred(node, self._input(node))
-            self._signals[node] = deferred if node in program.fused else self._whole(deferred)
+            self._signals[node] = deferred if node in program.fused else self._computed(deferred)
         elif node in program.pools:
             self._signals[node] = program.pools[node](self._input(node))
         elif node in program.scales:
@@ -84,18 +86,18 @@ class Run:
             self._send(node, self._input(node))
 
     def _integrate(self, node: Node) -> None:
-        heard = self._heard(node)
-        for source, signal in heard:
+        arriving = self._arriving(node)
+        for source, signal in arriving:
             if isinstance(signal, Signal) and source not in self.program.analog:  # an identity shortcut
                 operations = (
-                    Operations(signal.count(), 0, 0)
+                    OperationCounts(signal.count(), 0, 0)
                     if signal.values is None
-                    else Operations.of(signal.values)
+                    else OperationCounts.of(signal.values)
                 )
                 self._count_events(node, operations, signal.steps)
-        currents = self._sum(node, [signal for _, signal in heard], reuse=True)
+        currents = self._sum(node, [signal for _, signal in arriving], reuse=True)
         response = self.program.neurons[node](
-            currents, len(self._steps), self._memory.get(node), self._goes_on, self._find_idle
+            currents, len(self._steps), self._memory.get(node), self._has_next, self._find_idle
         )
         self._memory[node] = response.voltages
         self._count(node, "neuron_updates", node.neurons * self._samples, 1)
@@ -107,10 +109,10 @@ class Run:
 
     def _scale(self, node: Node, values: np.ndarray, scale: np.ndarray) -> None:
         met = values[..., scale != 0]
-        if self.program.hears_analog(node):
+        if self.program.takes_analog(node):
             self._count(node, "macs", int(np.count_nonzero(met)), len(values))
         else:
-            self._count_events(node, Operations.of(met.astype(np.float32)), len(values))
+            self._count_events(node, OperationCounts.of(met.astype(np.float32)), len(values))
         self._signals[node] = Signal(node.grid, values=values * scale)
 
     def _send(self, node: Node, signal: Signal, idle: np.ndarray | None = None) -> None:
@@ -124,23 +126,25 @@ class Run:
         """Count work that was done for `steps` steps: for all, or once for a signal that never changes."""
         self.counts[node, name] += amount * len(self._steps) // steps
 
-    def _count_events(self, node: Node, operations: Operations, steps: int) -> None:
+    def _count_events(self, node: Node, operations: OperationCounts, steps: int) -> None:
         self._count(node, "synaptic_ops", operations.met + operations.repeats, steps)
         self._count(node, "graded_ops", operations.met, steps)
         self._count(node, "multiplied_ops", operations.multiplied, steps)
 
-    def _heard(self, node: Node) -> list[tuple[Node, Signal | _Deferred]]:
-        heard = [(source, self._signals[source]) for source in node.sources]
-        return heard + [(source, self._sent[source]) for source in node.late_sources if source in self._sent]
+    def _arriving(self, node: Node) -> list[tuple[Node, Signal | _Deferred]]:
+        arriving = [(source, self._signals[source]) for source in node.sources]
+        return arriving + [
+            (source, self._sent[source]) for source in node.late_sources if source in self._sent
+        ]
 
     def _input(self, node: Node) -> Signal:
-        parts = [signal for _, signal in self._heard(node)]
+        parts = [signal for _, signal in self._arriving(node)]
         if len(parts) == 1 and isinstance(parts[0], Signal):
             return parts[0].on(node.input_grid)
         return Signal(node.input_grid, values=self._sum(node, parts))
 
     def _sum(self, node: Node, parts: list[Signal | _Deferred], reuse: bool = False) -> np.ndarray:
-        """What a node hears, as [steps or 1, samples, slots]."""
+        """A node's summed input, as [steps or 1, samples, slots]."""
         steps = max((part.steps for part in parts), default=1)
         shape = steps, self._samples, node.input_grid.slots
         totals = scratch("currents", shape) if reuse else aligned(shape)
@@ -151,13 +155,13 @@ class Run:
             else:
                 if blank:
                     totals.fill(-0.0)
-                self._whole(part).on(node.input_grid).add_to(totals)
+                self._computed(part).on(node.input_grid).add_to(totals)
             blank = False
         if blank:
             totals.fill(-0.0)
         return totals
 
-    def _whole(self, part: Signal | _Deferred) -> Signal:
+    def _computed(self, part: Signal | _Deferred) -> Signal:
         if isinstance(part, Signal):
             return part
         totals = aligned((part.steps, self._samples, part.node.grid.slots))
@@ -165,7 +169,7 @@ class Run:
         return Signal(part.node.grid, values=totals)
 
     def _transmit(self, part: _Deferred, totals: np.ndarray, overwrite: bool) -> None:
-        analog = self.program.hears_analog(part.node)
+        analog = self.program.takes_analog(part.node)
         operations = self.program.synapses[part.node].add_to(totals, part.signal, overwrite, analog)
         if analog:
             self._count(part.node, "macs", operations.met, part.steps)

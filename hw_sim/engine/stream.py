@@ -23,7 +23,7 @@ _MAX_STEPS = 10**7
 
 
 @dataclass(frozen=True)
-class Batch:
+class InputBatch:
     inputs: np.ndarray  # [samples, steps, size], with one step for a static input
     steps: int
 
@@ -32,7 +32,7 @@ class Batch:
         return self.inputs.dtype.kind == "f"
 
 
-def check_batch(network: Network, inputs: np.ndarray, steps: int | None) -> Batch:
+def check_batch(network: Network, inputs: np.ndarray, steps: int | None) -> InputBatch:
     if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= _MAX_STEPS):
         raise InputError(
             f"The number of steps must be a whole number from 1 to {_MAX_STEPS:,}, not {steps!r}."
@@ -52,11 +52,11 @@ def check_batch(network: Network, inputs: np.ndarray, steps: int | None) -> Batc
     if not (-largest <= float(inputs.min()) and float(inputs.max()) <= largest):
         raise InputError(f"The input holds NaN, or values beyond {largest:.3g}. Clean or rescale it.")
     inputs = inputs.reshape(len(inputs), -1, network.input.size)
-    return Batch(inputs, inputs.shape[1] if steps is None else int(steps))
+    return InputBatch(inputs, inputs.shape[1] if steps is None else int(steps))
 
 
 def in_pieces(
-    program: Program, batches: Iterable[Batch], work: Callable[[Batch], Result]
+    program: Program, batches: Iterable[InputBatch], work: Callable[[InputBatch], Result]
 ) -> Iterator[Result]:
     """Apply `work` to a few samples at a time on every core, and give the results in order.
 
@@ -73,7 +73,7 @@ def in_pieces(
             samples = program.piece(batch.steps)[0]
             for start in range(0, len(batch.inputs), samples):
                 # A copy, since the caller may fill the same array with its next batch.
-                piece = Batch(batch.inputs[start : start + samples].copy(), batch.steps)
+                piece = InputBatch(batch.inputs[start : start + samples].copy(), batch.steps)
                 under_way.append(pool.submit(work, piece))
                 if len(under_way) > 2 * threads:
                     yield under_way.popleft().result()

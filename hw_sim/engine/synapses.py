@@ -13,7 +13,7 @@ from hw_sim.graph.geometry import LANES, Window, aligned
 from hw_sim.graph.nodes import Node
 
 
-class Operations(NamedTuple):
+class OperationCounts(NamedTuple):
     """What a signal did to some weights. For analog values, only the first is counted."""
 
     met: int  # a value that is not zero met a weight that is not zero
@@ -21,7 +21,7 @@ class Operations(NamedTuple):
     repeats: int  # the events in those counts beyond the first
 
     @classmethod
-    def of(cls, counts: np.ndarray) -> "Operations":
+    def of(cls, counts: np.ndarray) -> "OperationCounts":
         """For event counts that each meet one weight."""
         counts = np.abs(counts)
         met = int(np.count_nonzero(counts))
@@ -58,15 +58,15 @@ class Synapses:
         per_tap = np.pad(per_tap, ((0, source.pitch - source.channels), (0, 0), (0, 0)))
         self.fan_out = _fan_out(per_tap, *node.windows)
         self.useful = as_words(self.fan_out)
-        hears_spikes = all(source.spiking for source in node.sources)
+        takes_spikes = all(source.spiking for source in node.sources)
         self.lookup = (
-            lookup.Lookup(node, self.bias, self.fan_out) if hears_spikes and lookup.suits(node) else None
+            lookup.Lookup(node, self.bias, self.fan_out) if takes_spikes and lookup.suits(node) else None
         )
 
-    def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> Operations:
-        """Add its answer to totals [steps, samples, slots], and return the operations that took."""
+    def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> OperationCounts:
+        """Add its output to totals [steps, samples, slots], and return the operations that took."""
         if self.lookup and signal.values is None:
-            return Operations(self.lookup.add_to(totals, signal, overwrite), 0, 0)
+            return OperationCounts(self.lookup.add_to(totals, signal, overwrite), 0, 0)
         operations = kernels.scatter(
             *signal.events(),
             self.useful,
@@ -81,10 +81,10 @@ class Synapses:
             overwrite,
             analog,
         )
-        return Operations(*operations)
+        return OperationCounts(*operations)
 
 
-class Pool:
+class LinearPool:
     """The sum over a window, or that sum divided by the window's size, padding included."""
 
     def __init__(self, node: Node) -> None:

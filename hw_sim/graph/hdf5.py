@@ -22,7 +22,7 @@ _SMALL_CHUNK = 2**20  # in bytes
 _DEFLATE_RATIO = 1032  # the most that it can compress by
 
 
-class Contents:
+class GroupReader:
     """The `entries` under a group, as yet unread. None of them leads to another file."""
 
     def __init__(self, root: h5py.Group) -> None:

@@ -34,7 +34,7 @@ class Node:
     shape: Shape = ()
     windows: tuple[Window, ...] = ()  # along rows and columns, for convolutions and pools
     sources: list["Node"] = field(default_factory=list, repr=False)
-    late_sources: list["Node"] = field(default_factory=list, repr=False)  # heard one step later
+    late_sources: list["Node"] = field(default_factory=list, repr=False)  # arrive one step later
     input_grid: Grid = Grid(1, 1, 1)  # noqa: RUF009
     grid: Grid = Grid(1, 1, 1)  # noqa: RUF009
     all_weights: int = 0  # zeros too, with groups written out
@@ -224,7 +224,9 @@ class Node:
     def _fit_neuron(self, op: Neuron) -> None:
         self.shape = declared_shape(self.name, op) or self.input_shape
         self.expect(self.shape)
-        numbers = "decay", "synaptic_decay", "threshold", "max_spikes", *["floor"] * (op.floor is not None)
+        numbers = ["decay", "synaptic_decay", "threshold", "max_spikes"]
+        if op.floor is not None:
+            numbers.append("floor")
         if any(self._array(name).ndim for name in numbers):
             raise self.error("takes one number for each parameter, not an array")
         resets = ("zero", "subtract", "delayed") if op.decay else ("zero", "subtract")

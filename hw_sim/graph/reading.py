@@ -8,7 +8,7 @@ import nir
 import numpy as np
 
 from hw_sim.errors import InputError
-from hw_sim.graph.hdf5 import Contents, Entries
+from hw_sim.graph.hdf5 import Entries, GroupReader
 from hw_sim.graph.limits import MAX_EDGES, MAX_NEURONS, MAX_NODE_VALUES, check_limit
 from hw_sim.graph.network import build_network
 from hw_sim.graph.nodes import NEURONS, repeats_to
@@ -44,12 +44,12 @@ def _read(path: Path) -> nir.NIRGraph:
         with h5py.File(path, "r") as file:
             if not isinstance(file.get("node", getlink=True), h5py.HardLink) or "nodes" not in file["node"]:
                 raise InputError("This HDF5 file holds no NIR graph. Export a NIRGraph with nir.write.")
-            contents = Contents(file["node"])
-            outline = _outline(contents.entries, contents)
+            reader = GroupReader(file["node"])
+            outline = _outline(reader.entries, reader)
             _check_sizes(outline)
             # A graph whose parameters have their shapes, and take no memory, meets most limits and mismatches.
             build_network(nir.dict2NIRNode(_filled(outline, _stand_in)))
-            return nir.dict2NIRNode(_filled(outline, contents.read))
+            return nir.dict2NIRNode(_filled(outline, reader.read))
     except InputError:
         raise
     except PermissionError:
@@ -61,19 +61,19 @@ def _read(path: Path) -> nir.NIRGraph:
         raise InputError(f"The file is not a valid NIR graph ({cause}). Export it again.") from None
 
 
-def _outline(entries: Entries, contents: Contents, is_metadata: bool = False) -> Entries:
+def _outline(entries: Entries, reader: GroupReader, is_metadata: bool = False) -> Entries:
     """The entries with everything read but the arrays of parameters."""
     outline = {}
     for name, item in entries.items():
         if isinstance(item, dict):
             is_node = "type" in item and "type" not in entries  # a node may be called "metadata"
-            outline[name] = _outline(item, contents, is_metadata or (name == "metadata" and not is_node))
+            outline[name] = _outline(item, reader, is_metadata or (name == "metadata" and not is_node))
         elif name in _PARAMETERS and not is_metadata and item.dtype.kind in "biuf" and item.shape:
             outline[name] = item
         else:
             if name == "edges" and item.shape:
                 check_limit("the number of edges", len(item), MAX_EDGES)
-            outline[name] = contents.read_other(item)
+            outline[name] = reader.read_other(item)
     return outline
 
 

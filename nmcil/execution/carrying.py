@@ -17,8 +17,8 @@ class CarryingLayer(Layer):
         super().__init__(synapses)
         self.neuron = neuron
 
-    def _weigh(self, x: Tensor, weight: Tensor, sparse: bool) -> Tensor:
-        currents = super()._weigh(x, weight, sparse)
+    def _weighted_sum(self, x: Tensor, weight: Tensor, binary: bool) -> Tensor:
+        currents = super()._weighted_sum(x, weight, binary)
         if self.training:
             left = self._last_membranes(currents).roll(1, 0)
             left[::AT_REST] = 0

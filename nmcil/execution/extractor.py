@@ -41,7 +41,7 @@ class Extractor(nn.Module):
         self.nodes: dict[str, Node] = {
             name: graph.nodes[name] for name in self.sources if not isinstance(graph.nodes[name], Synapses)
         }
-        self._listeners = Counter(source for sources in self.sources.values() for source in sources)
+        self._receivers = Counter(source for sources in self.sources.values() for source in sources)
         self._binary = graph.binary_senders()
 
     @property
@@ -79,42 +79,42 @@ class Extractor(nn.Module):
         static = samples.ndim == len(self.shapes[INPUT]) + 1
         x = samples[None] if static else samples.transpose(0, 1)
         steps, kernels = self.time_steps if static else len(x), self.use_kernels and x.is_cpu
-        values: dict[str, Tensor | _Drive] = {INPUT: x.movedim(2, -1)}
-        waiting, layers = self._listeners.copy(), self.synapses
+        values: dict[str, Tensor | _Deferred] = {INPUT: x.movedim(2, -1)}
+        waiting, layers = self._receivers.copy(), self.synapses
         for name, sources in self.sources.items():
             first, *others = (_take(values, waiting, source, kernels) for source in sources)
             node, result = self.nodes.get(name), first
             if node is None:
-                result = _Drive(layers[name], _whole(first), kernels and sources[0] in self._binary)
+                result = _Deferred(layers[name], _computed(first), kernels and sources[0] in self._binary)
             elif isinstance(node, Sum):
                 for other in others:
-                    result = _add(result, _whole(other))
+                    result = _add(result, _computed(other))
             elif isinstance(node, Pool):
-                result = _pool(node, _whole(first))
+                result = _pool(node, _computed(first))
             elif isinstance(node, Neuron):
                 result = _respond(node, first, steps, kernels)
                 if self.watcher:
                     self.watcher(result)
                 yield name, result
             elif isinstance(node, Output):
-                yield name, _whole(first).movedim(-1, 2).flatten(2).float().expand(steps, -1, -1)
-            values[name] = result if self._listeners[name] == 1 else _whole(result)
+                yield name, _computed(first).movedim(-1, 2).flatten(2).float().expand(steps, -1, -1)
+            values[name] = result if self._receivers[name] == 1 else _computed(result)
 
 
 @dataclass(frozen=True)
-class _Drive:
-    """A layer's work, put off so that the neurons that it drives can do it in one pass with their own."""
+class _Deferred:
+    """A layer that is not yet computed, so that one kernel can compute it together with its neurons."""
 
     layer: Layer
     x: Tensor
-    sparse: bool
+    binary: bool
     shortcut: Tensor | None = None
 
 
 def _take(
-    values: dict[str, Tensor | _Drive], waiting: Counter[str], source: str, kernels: bool
-) -> Tensor | _Drive:
-    """One listener's input. A value that nothing more waits for is freed."""
+    values: dict[str, Tensor | _Deferred], waiting: Counter[str], source: str, kernels: bool
+) -> Tensor | _Deferred:
+    """The output of `source` for one of its receivers. After the last of them, it is freed."""
     value = values.pop(source)
     waiting[source] -= 1
     if waiting[source]:
@@ -123,23 +123,23 @@ def _take(
     return value
 
 
-def _whole(value: Tensor | _Drive) -> Tensor:
+def _computed(value: Tensor | _Deferred) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    currents = value.layer(value.x, value.sparse)
+    currents = value.layer(value.x, value.binary)
     return currents if value.shortcut is None else currents.float() + value.shortcut
 
 
-def _add(value: Tensor | _Drive, other: Tensor) -> Tensor | _Drive:
-    if isinstance(value, _Drive) and value.shortcut is None and len(value.x) == len(other):
+def _add(value: Tensor | _Deferred, other: Tensor) -> Tensor | _Deferred:
+    if isinstance(value, _Deferred) and value.shortcut is None and len(value.x) == len(other):
         return replace(value, shortcut=other)
-    return _whole(value) + other
+    return _computed(value) + other
 
 
-def _respond(neuron: Neuron, value: Tensor | _Drive, steps: int, kernels: bool) -> Tensor:
-    if kernels and neuron.spiking and isinstance(value, _Drive):
-        return value.layer.fire(value.x, value.sparse, value.shortcut, neuron, steps)
-    currents = _whole(value).float()
+def _respond(neuron: Neuron, value: Tensor | _Deferred, steps: int, kernels: bool) -> Tensor:
+    if kernels and neuron.spiking and isinstance(value, _Deferred):
+        return value.layer.fire(value.x, value.binary, value.shortcut, neuron, steps)
+    currents = _computed(value).float()
     return fire(neuron, currents.expand(steps, *currents.shape[1:]))
 
 

@@ -63,36 +63,36 @@ class Layer(nn.Module):
             norm.weight.copy_((norm.running_var + norm.eps).sqrt())
             norm.bias.copy_(bias + norm.running_mean)
 
-    def forward(self, x: Tensor, sparse: bool = False) -> Tensor:
-        """What the synapses deliver, normalised. `sparse` promises binary spikes on the CPU."""
+    def forward(self, x: Tensor, binary: bool = False) -> Tensor:
+        """What the synapses deliver, normalised. `binary` means that x holds only 0 and 1, and is on the CPU."""
         if self.norm is not None and self.training:
-            weighted = self._weigh(x, self.weight, sparse)
-            if sparse:
+            weighted = self._weighted_sum(x, self.weight, binary)
+            if binary:
                 return Normalise.apply(weighted, self.norm.weight, self.norm.bias, self.norm.track(weighted))
             return self.norm(weighted.flatten(0, -2)).view_as(weighted)
         weight, bias = self.folded()
-        return self._weigh(x, weight, sparse) + bias
+        return self._weighted_sum(x, weight, binary) + bias
 
-    def fire(self, x: Tensor, sparse: bool, shortcut: Tensor | None, neuron: Neuron, steps: int) -> Tensor:
+    def fire(self, x: Tensor, binary: bool, shortcut: Tensor | None, neuron: Neuron, steps: int) -> Tensor:
         """The spikes of the neurons behind these synapses, from the CPU kernels."""
         if self.norm is None or not self.training:
             weight, bias = self.folded()
             return FusedNeuron.apply(
-                self._weigh(x, weight, sparse), None, bias, shortcut, None, neuron, steps
+                self._weighted_sum(x, weight, binary), None, bias, shortcut, None, neuron, steps
             )
-        weighted = self._weigh(x, self.weight, sparse)
+        weighted = self._weighted_sum(x, self.weight, binary)
         statistics = self.norm.track(weighted)
         return FusedNeuron.apply(
             weighted, self.norm.weight, self.norm.bias, shortcut, statistics, neuron, steps
         )
 
-    def _weigh(self, x: Tensor, weight: Tensor, sparse: bool) -> Tensor:
+    def _weighted_sum(self, x: Tensor, weight: Tensor, binary: bool) -> Tensor:
         if self.sliding is None:
             return multiply(x.movedim(-1, 2).flatten(2), weight).float()
         images = x.flatten(0, 1).contiguous()
-        halves = torch.is_autocast_enabled("cpu")
-        if sparse and self.suits_kernel and not (halves and _has_matrix_unit()):
-            maps = SpikeConv.apply(images.bfloat16() if halves else images, weight, self.sliding[0][0])
+        bfloat16 = torch.is_autocast_enabled("cpu")
+        if binary and self.suits_kernel and not (bfloat16 and _has_matrix_unit()):
+            maps = SpikeConv.apply(images.bfloat16() if bfloat16 else images, weight, self.sliding[0][0])
         else:
             maps = convolve(images, weight.to(memory_format=torch.channels_last), self.sliding)
         return maps.unflatten(0, x.shape[:2])

@@ -20,7 +20,7 @@ def show_profile(result: Result, verbose: bool = False) -> None:
     if "tasks" in result:
         _show_growth(result["source"], result["tasks"])
         result = result["tasks"][-1]
-    say(result["source"] + f", task {result['task']}" * bool(result["task"]), "bold")
+    say(f"{result['source']}, task {result['task']}" if result["task"] else result["source"], "bold")
     label = (
         "Accuracy as trained" if any("note" in each for each in result["targets"].values()) else "Accuracy"
     )
@@ -108,7 +108,8 @@ def _show_layers(result: Result) -> None:
 def _target_row(name: str, estimate: Result) -> list[str]:
     baselines = estimate["non_spiking"]["baselines"] if estimate["non_spiking"] else []
     baseline = [
-        quantity(each["energy_j"], "J") + f" {each['name']}" * (len(baselines) > 1) for each in baselines
+        quantity(each["energy_j"], "J") + (f" {each['name']}" if len(baselines) > 1 else "")
+        for each in baselines
     ]
     runs, fits = (YES_NO[estimate[key]] for key in ("runs", "fits"))
     cores = MISSING if estimate["cores"] is None else f"{estimate['cores']:,}"
@@ -126,12 +127,12 @@ def _program_notes(estimate: Result) -> dict[str, str]:
     spent: Counter[str] = Counter()
     for name, instructions in estimate["instructions_by_layer"].items():
         spent[_EXTRACTOR.sub("", name)] += instructions
-    listening = estimate["front_end_instructions"]
+    front_end = estimate["front_end_instructions"]
     return {
         "Spent in": ", ".join(
             f"{name} {count / spent.total():.0%}" for name, count in spent.most_common(STAGES_SHOWN)
         ),
-        "Front end": f"{quantity(listening)} more instructions for a second of sound" if listening else "",
+        "Front end": f"{quantity(front_end)} more instructions for a second of sound" if front_end else "",
         "Not measured": estimate["not_measured"] or "",
         "Approximate": "; ".join(estimate["approximations"]),
     }
@@ -141,7 +142,8 @@ def _notes(estimate: Result) -> list[tuple[str, str]]:
     parts = sorted((estimate["breakdown"] or {}).items(), key=lambda part: -part[1])
     baselines = estimate["non_spiking"]["baselines"] if estimate["non_spiking"] else []
     limits = [limit["message"] for limit in estimate["broken_limits"]]
-    more = len(limits) - LIMITS_SHOWN
+    if len(limits) > LIMITS_SHOWN:
+        limits[LIMITS_SHOWN:] = [f"And {len(limits) - LIMITS_SHOWN} more; see --json."]
     apart = {"static power": estimate["static"], "the host's MACs": estimate["host"]}
     notes = (_program_notes(estimate) if "instructions" in estimate else {}) | {
         "On the device": estimate.get("note", ""),
@@ -158,10 +160,10 @@ def _notes(estimate: Result) -> list[tuple[str, str]]:
             for each in baselines
             if each["break_even_firing_rate"] is not None
         ),
-        "Does not fit": " ".join(limits[:LIMITS_SHOWN]) + f" And {more} more; see --json." * (more > 0),
+        "Does not fit": " ".join(limits),
         "Unsupported": " ".join(each["message"] for each in estimate["unsupported"]),
         "Not known": ", ".join(estimate["unverified"]).replace("_", " "),
-        "Leaves out": ". ".join(estimate["leaves_out"]) + "." * bool(estimate["leaves_out"]),
+        "Leaves out": " ".join(f"{each}." for each in estimate["leaves_out"]),
         "Sources": "; ".join(f"{source['citation']} ({source['trust']})" for source in estimate["sources"]),
     }
     return [(label, text) for label, text in notes.items() if text]

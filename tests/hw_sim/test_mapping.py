@@ -189,7 +189,7 @@ def test_layers_in_a_loop_keep_their_output_axons():
     net.edges.append((net.affine(cell, 60), cell))
     net.edges.append((net.affine(later := net.lif(net.affine(cell, 200)), 60), cell))
     cores = our_mapping(net.finish(cell), loihi_with(neurons=40, output_axons=150))[0]
-    # All weights are set, so each neuron sends to every core of the layers that hear it.
+    # All weights are set, so each neuron sends to every core of the layers that take its spikes.
     assert np.bincount(cores[cell]).max() * len({*cores[cell], *cores[later]}) <= 150
     assert np.bincount(cores[later]).max() * len(set(cores[cell])) <= 150
 

@@ -56,7 +56,7 @@ class Normalise(torch.autograd.Function):
 
 
 class Fork(torch.autograd.Function):
-    """The same values for two listeners. Our threads add up their gradients, which torch would do on one."""
+    """The same values for two receivers. Our threads add up their gradients, which torch would do on one."""
 
     _ADDITION = np.repeat(np.array([[1], [1], [0]], np.float32), TILE, axis=1)
 
