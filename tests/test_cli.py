@@ -156,9 +156,11 @@ def test_the_demo_tells_a_short_story(nmcil):
     assert "bit for bit: host" in printed or not shutil.which("cc")
     assert printed.splitlines()[-1].startswith("Next: nmcil train")
     result = nmcil("demo", "--resume", "--json")
-    assert result["learn"]["after"]["accuracy"] > 88
+    assert result["learn"]["after"]["accuracy"] >= 96
+    assert result["learn"]["worse"] == []
     estimate = result["profile"]["targets"]["cmos45"]
-    assert estimate["energy_j"] < estimate["non_spiking"]["baselines"][0]["energy_j"]
+    baselines = {each["name"]: each["energy_j"] for each in estimate["non_spiking"]["baselines"]}
+    assert estimate["energy_j"] < baselines["int8"]
 
 
 def test_the_command_runs_our_code_beside_a_users_modules_of_the_same_names():

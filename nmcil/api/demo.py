@@ -18,12 +18,15 @@ from nmcil.training.learning import learn_task
 from nmcil.training.starting import free_folder, train_run
 
 NAME, ADDED = "digits", 9
+# With more 9s the network gets more of them right, but takes some of the other digits for 9s too.
+ADDED_SAMPLES, ADDED_EPOCHS = 20, 30
 
 
 class DemoResult(TypedDict):
     run: str
     train: TrainResult  # of all five tasks
     learn: LearnResult
+    added_samples: int  # the 9s that it learnt from
     export: list[ExportResult]  # NIR, ONNX and C
     verify: list[VerifyResult]  # C only where there is a compiler
     profile: ProfileResult
@@ -47,7 +50,14 @@ def demo(
         run = train_run("demo", out=out, resume=resume, overwrite=overwrite, device=device, quiet=True)
         bars.update(bar, advance=1, description="Adding 9")
         if str(ADDED) not in run.class_names():
-            run = learn_task(run, _samples_of(ADDED), device=device, quiet=True)
+            run = learn_task(
+                run,
+                _samples_of(ADDED),
+                device=device,
+                quiet=True,
+                samples_per_class=ADDED_SAMPLES,
+                epochs=ADDED_EPOCHS,
+            )
         bars.update(bar, advance=1, description="Exporting")
         exports = [export(run, format, overwrite=True) for format in ("nir", "onnx", "c")]
         bars.update(bar, advance=1, description="Verifying")
@@ -58,6 +68,7 @@ def demo(
             "run": str(run.path),
             "train": {"run": str(run.path), **run.metrics},
             "learn": learn_result(run),
+            "added_samples": ADDED_SAMPLES,
             "export": exports,
             "verify": verifications,
             "profile": cast(ProfileResult, profile(run)),

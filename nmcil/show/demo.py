@@ -12,7 +12,7 @@ INDENT = 3
 def show_demo(result: Result, verbose: bool = False) -> None:
     if verbose:
         _show_detail(result)
-    _show_learning(result["learn"])
+    _show_learning(result["learn"], result["added_samples"])
     exports, verifications = result["export"], result["verify"]
     _step("3. Export it, and check each file in programs that read it (export, verify)")
     for verification in verifications[:2]:
@@ -27,17 +27,15 @@ def show_demo(result: Result, verbose: bool = False) -> None:
         warn_of_absent_consumers(verification)
 
 
-def _show_learning(learnt: Result) -> None:
+def _show_learning(learnt: Result, added_samples: int) -> None:
     before, after, last = learnt["before"], learnt["after"], learnt["tasks"][-1]
     say("1. Teach a spiking network the digits 0 to 8, a few at a time (train)", "bold")
     _line(f"Test accuracy after {before['task']} tasks: {accuracy_of(before['accuracy'], before['samples'])}")
-    _step(
-        f"2. Add the digit 9, with only {learnt['tasks'][-2]['exemplars']} images kept of the others (learn)"
-    )
+    kept = learnt["tasks"][-2]["exemplars"]
+    _step(f"2. Add the digit 9 from {added_samples} images, with {kept} kept of the others (learn)")
     _line(f"On the 9s: {accuracy_of(last['new_accuracy'], after['samples'] - before['samples'])}")
     _line(f"On all ten: {accuracy_of(after['accuracy'], after['samples'])}")
-    if learnt["worse"]:
-        _line(got_worse(learnt, 2))
+    _line(got_worse(learnt, 2) if learnt["worse"] else "None of the earlier digits got worse.")
 
 
 def _show_verdict(verification: Result) -> None:
@@ -62,7 +60,7 @@ def _show_cost(estimate: Result) -> None:
     _line(
         f"{quantity(estimate['energy_j'], 'J')} on 45 nm logic in float32, skipping blank pixels and silent neurons."
     )
-    _line(f"The non-spiking baseline skips nothing: {floats}, or {integers} in int8.")
+    _line(f"The same network without spikes, skipping nothing: {floats}, or {integers} in int8.")
 
 
 def _show_detail(result: Result) -> None:
