@@ -136,7 +136,7 @@ CELLS = replace(NEURON, shape=(1, 4, 4))
         ([WEIGHTS, CELLS, MaxPool2d((2, 2), (2, 2))], 0, "'n2'.*out of place"),
         ([WEIGHTS, CELLS, WEIGHTS], 0, "'n2'.*out of place"),
         ([WEIGHTS, CELLS, nir.SumPool2d(2, 1, 0)], 0, "'n2'.*overlap"),
-        ([CELLS], 0, "only their own weights"),
+        ([CELLS], 0, "only from their own weights"),
         ([WEIGHTS, CELLS], 4, r"\[0, 0, 4\] lies outside"),
         ([WEIGHTS, CELLS], 0.5, "must be integers"),
     ],
