@@ -60,7 +60,7 @@ def _show_cost(estimate: Result) -> None:
     _line(
         f"{quantity(estimate['energy_j'], 'J')} on 45 nm logic in float32, skipping blank pixels and silent neurons."
     )
-    _line(f"The same network without spikes, skipping nothing: {floats}, or {integers} in int8.")
+    _line(f"Without spikes, and skipping nothing: {floats}, or {integers} in int8.")
 
 
 def _show_detail(result: Result) -> None:
