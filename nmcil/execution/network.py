@@ -1,4 +1,4 @@
-"""What a method hands out: extractors side by side, and a linear classifier on their features."""
+"""The network that a method learns: extractors side by side, and a linear classifier on their features."""
 
 from collections.abc import Iterable
 

@@ -60,7 +60,7 @@ class BatchNorm(nn.BatchNorm1d):
         return Statistics(mean, np.sqrt(variance + self.eps))
 
     @torch.no_grad()
-    def _make_up_for(self, x: Tensor) -> None:
+    def _compensate(self, x: Tensor) -> None:
         variance, mean = torch.var_mean(x.flatten(0, -2).float(), dim=0, correction=0)
         scale = self.scale()
         self.bias.add_(scale * (mean - self.running_mean))
@@ -69,9 +69,8 @@ class BatchNorm(nn.BatchNorm1d):
 
     def _next_momentum(self, x: Tensor) -> float:
         if self.keeps_function:
-            self._make_up_for(x)
-        batches = (
-            10 if self.settled else min(10, int(self.num_batches_tracked) + 1)
-        )  # reading it stalls a GPU
+            self._compensate(x)
+        # Reading the count stalls a GPU, so that stops once it no longer matters.
+        batches = 10 if self.settled else min(10, int(self.num_batches_tracked) + 1)
         self.settled, self.momentum = batches == 10, 1 / batches
         return self.momentum

@@ -82,7 +82,7 @@ def test_short_jobs_get_no_helper_while_other_programs_take_the_core(monkeypatch
     monkeypatch.setattr(team, "SHORT_JOB", 100)
     monkeypatch.setattr(team._Team, "call_helpers", lambda _, count: called.append(count))
     now = 0
-    monkeypatch.setattr(team._team(os.getpid()), "crowded", team._Crowding())
+    monkeypatch.setattr(team._team(os.getpid()), "load", team._LoadMonitor())
     now, counts = 0.5, np.zeros(size)
     count_up(2, counts, 1)
     assert counts.sum() == 2 and bool(called) == helped

@@ -52,11 +52,8 @@ class FusedNeuron(torch.autograd.Function):
             ctx.scale, shift = np.ones(len(bias), np.float32), as_array(bias)
         else:
             ctx.scale, shift = statistics.factors(gain, bias)
-        ctx.statistics, ctx.affine, (ctx.kernels, ctx.neuron) = (
-            statistics,
-            tiled(ctx.scale, shift),
-            _kernels(neuron),
-        )
+        ctx.statistics, ctx.affine = statistics, tiled(ctx.scale, shift)
+        ctx.kernels, ctx.neuron = _kernels(neuron)
         spikes = x.new_empty(steps, *x.shape[1:])
         ctx.kernels.fire(
             part_count(spikes.numel()), flat(x), flat(shortcut), ctx.affine, ctx.neuron, flat(spikes)
@@ -77,12 +74,5 @@ class FusedNeuron(torch.autograd.Function):
             x_grad = x.new_empty(x.shape) if len(shortcut) else current_grad
             gain_grad = ctx.statistics.backward(current_grad, x, ctx.scale, sums, x_grad)
         shortcut_grad = current_grad if len(shortcut) else None
-        return (
-            x_grad,
-            gain_grad,
-            torch.from_numpy(sums[0].astype(np.float32)),
-            shortcut_grad,
-            None,
-            None,
-            None,
-        )
+        bias_grad = torch.from_numpy(sums[0].astype(np.float32))
+        return x_grad, gain_grad, bias_grad, shortcut_grad, None, None, None

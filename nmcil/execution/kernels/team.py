@@ -21,10 +21,10 @@ from numpy import ndarray
 
 from nmcil.execution.kernels.native import add, call, pack, pause, read, write
 
-PATIENCE = 50_000  # pauses, about a millisecond, after which a waiting thread gives up its core
+SPIN_LIMIT = 50_000  # pauses, about a millisecond, after which a waiting thread gives up its core
 SHORT_JOB = 200_000  # values in its largest array
-CROWDED_SHARE = 0.75  # of a core: a thread that gets less is sharing it
-LOOK_SECONDS, ALONE_SECONDS = 0.1, 1.0  # over which that is measured, and for which it then holds
+BUSY_SHARE = 0.75  # of a core: a thread that gets less is sharing it
+MEASURE_SECONDS, ALONE_SECONDS = 0.1, 1.0  # over which that is measured, and for which it then holds
 LEFT, DONE, FAILED, PARTS, ENTRY, ARGUMENTS, SLEEP, DISMISSED = range(8)  # the cells of the board
 
 usable_cores = functools.cache(cpu_count)
@@ -66,7 +66,7 @@ def in_parts(parts: int, work: Callable[[int, int], None]) -> None:
         offer.result()
 
 
-class _Crowding:
+class _LoadMonitor:
     """Whether other programs have lately taken this thread's core.
 
     A helper that waits between short jobs then takes more time from this thread than it saves.
@@ -75,10 +75,10 @@ class _Crowding:
     def __init__(self) -> None:
         self.clock, self.used, self.until = time.monotonic(), time.thread_time(), 0.0
 
-    def __bool__(self) -> bool:
-        if (clock := time.monotonic()) > self.clock + LOOK_SECONDS:
+    def is_busy(self) -> bool:
+        if (clock := time.monotonic()) > self.clock + MEASURE_SECONDS:
             used = time.thread_time()
-            if used - self.used < CROWDED_SHARE * (clock - self.clock):
+            if used - self.used < BUSY_SHARE * (clock - self.clock):
                 self.until = clock + ALONE_SECONDS
             self.clock, self.used = clock, used
         return clock < self.until
@@ -86,7 +86,7 @@ class _Crowding:
 
 class _Team:
     def __init__(self) -> None:
-        self.crowded = _Crowding()
+        self.load = _LoadMonitor()
         self.pool = ThreadPoolExecutor(max(1, usable_cores() - 1), "nmcil")
         self.helpers: list[Future[None]] = []
         self.board, self.in_use = np.zeros(8, np.int64), threading.Lock()
@@ -94,7 +94,7 @@ class _Team:
         self.board[SLEEP] = ctypes.cast(sleep, ctypes.c_void_p).value or 0
 
     def run(self, parts: int, kernel: int, arguments: tuple[Any, ...]) -> None:
-        if parts == 1 or (self.crowded and max(getattr(a, "size", 0) for a in arguments) < SHORT_JOB):
+        if parts == 1 or (self.load.is_busy() and max(getattr(a, "size", 0) for a in arguments) < SHORT_JOB):
             failed = _launch(np.zeros(8, np.int64), parts, kernel, *arguments)
         else:
             with self.in_use:
@@ -130,7 +130,7 @@ def _lead(board: ndarray, entry: int, arguments: int, parts: int) -> int:
     while read(board, DONE) < parts:
         waited += 1
         pause()
-        if waited > PATIENCE:
+        if waited > SPIN_LIMIT:
             call(board[SLEEP], 1, 0, 0)
     return board[FAILED]
 
@@ -138,7 +138,7 @@ def _lead(board: ndarray, entry: int, arguments: int, parts: int) -> int:
 @njit(cache=True, nogil=True)
 def _help(board: ndarray) -> None:
     waited = 0
-    while waited < PATIENCE and not read(board, DISMISSED):
+    while waited < SPIN_LIMIT and not read(board, DISMISSED):
         waited = 0 if _take_parts(board) else waited + 1
         pause()
 
