@@ -162,7 +162,9 @@ def train(
     data: Annotated[Text, Option(metavar="SRC", help=f"The data: {SOURCES}.")] = None,
     out: Out = None,
     method: Method = None,
-    backbone: Annotated[Text, Option(metavar="B", help=f"{', '.join(BACKBONES)}, or a .nir file.")] = None,
+    backbone: Annotated[
+        Text, Option(metavar="B", help=f"{', '.join(BACKBONES)}, or a .nir or .onnx file.")
+    ] = None,
     dt: Dt = None,
     reset: Reset = None,
     width: Annotated[Number, Option(metavar="W", help="The first layer's channels.")] = None,
@@ -313,7 +315,7 @@ def export(
         Text,
         Option(
             metavar="|".join(FORMATS),
-            help="By default the suffix of --out, or nir.",
+            help="By default the suffix of --out, the run's chip, or nir.",
             autocompletion=lambda: list(FORMATS),
         ),
     ] = None,

@@ -15,7 +15,7 @@ import nmcil
 from nmcil.methods.ridge_sums import RidgeSums
 from nmcil.store.migration import manifest_from_format_2
 
-FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("fixtures/*/*/run.json"))
+FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("fixtures/format-*/*/run.json"))
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.name}")

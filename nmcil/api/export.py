@@ -87,13 +87,13 @@ def export(
 ) -> ExportResult:
     """Writes a task's network (by default the last; "all" for each) into RUN/exports.
 
-    `out` names the file or a folder. Without a `format`, its suffix decides, or else NIR is written.
+    `out` names the file or a folder. Without a `format`, its suffix decides, or else the run's chip, or else NIR.
     `bits` rounds the weights, `plain` leaves out what only serves importers' faults, and `streaming` gives one
     ONNX step. `name` starts the symbols of C. In place of a run, it converts an export, or another framework's NIR
     file or graph. That is stepped by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
     `overwrite` replaces another export at the same path, but never a file that someone has changed.
     """
-    format, backend = _backend(format, out)
+    format, backend = _backend(format, out, open_run(run).settings.chip if is_run(run) else None)
     variants = {flag: True for flag, given in {"plain": plain, "streaming": streaming}.items() if given}
     if variants.keys() - set(backend.variants):
         raise InputError("`plain` is for the format nir, and `streaming` for onnx. Leave it out.")
@@ -130,14 +130,14 @@ def export(
     return {"run": str(run.path), "format": format, "files": files}
 
 
-def _backend(format: str | None, out: str | Path | None) -> tuple[str, type[Backend]]:
+def _backend(format: str | None, out: str | Path | None, chip: str | None) -> tuple[str, type[Backend]]:
     suffix = Path(out).suffix.lower().removeprefix(".") if out and _is_file(out) else ""
     if format is None and suffix and suffix not in BACKENDS:
         raise InputError(
             f"nmcil does not write .{suffix} files. Its formats are {', '.join(BACKENDS)}. "
             "If this is to be a folder, end its name with a slash."
         )
-    format = (format or suffix or "nir").lower()
+    format = (format or suffix or chip or "nir").lower()
     if format not in BACKENDS:
         raise unknown("format", format, BACKENDS)
     return format, BACKENDS[format]

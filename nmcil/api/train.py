@@ -12,7 +12,7 @@ from export.backends.replacing import remove_unchanged
 from hw_sim.errors import InputError
 from nmcil.api.keywords import SettingKeywords
 from nmcil.api.run_result import RunResult
-from nmcil.config.resolve import is_nir_file, resolve_settings
+from nmcil.config.resolve import is_network_file, resolve_settings
 from nmcil.errors import Interrupted
 from nmcil.loop.processes import join_processes
 from nmcil.measuring.backbone import register_backbone
@@ -97,7 +97,7 @@ def train(
         settings["backbone"] = register_backbone(backbone)
     chosen = preset or choose_preset(data, settings, out, resume and not overwrite)
     resolved = resolve_settings(chosen, settings, data)
-    if is_nir_file(resolved.backbone) and not is_graph:
+    if is_network_file(resolved.backbone) and not is_graph:
         register_backbone(resolved.backbone)
     options: dict[str, Any] = {"data": data, "resume": resume, "device": device, "quiet": quiet, **settings}
     options |= {"overwrite": overwrite, "after_task": keep_within_budget(resolved)}

@@ -40,8 +40,8 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
         values.setdefault("time_steps", 1)
     if "backbone" in values:
         backbone = values["backbone"]
-        values["backbone"] = str(backbone) if is_nir_file(backbone) else backbones.name_of(backbone)
-        if is_nir_file(backbone):
+        values["backbone"] = str(backbone) if is_network_file(backbone) else backbones.name_of(backbone)
+        if is_network_file(backbone):
             values.setdefault("normalize", False)  # its weights were not trained on this data's mean
         if values["backbone"].startswith("pretrained-"):
             chosen = [layer for layer in layers if "backbone" in layer][-1]
@@ -54,8 +54,8 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
     return validate(values | {"method": method}, plug_in)
 
 
-def is_nir_file(name: Any) -> bool:
-    return isinstance(name, str | Path) and str(name).lower().endswith(".nir")
+def is_network_file(name: Any) -> bool:
+    return isinstance(name, str | Path) and str(name).lower().endswith((".nir", ".onnx"))
 
 
 def merge_settings(flags: dict[str, Any], assignments: list[str]) -> dict[str, Any]:

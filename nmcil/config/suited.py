@@ -19,7 +19,10 @@ PRESETS: dict[str | None, str] = {
 }
 _FROZEN_NETWORK = {"stages", "weights", "max_spikes"}
 # Whoever sets one of these designs the network, and a preset would ignore or contradict that.
-_DESIGN = {"method", "domain_shift"} | names_in(NetworkSettings) - {"width", *_FROZEN_NETWORK}
+_DESIGN = {"method", "domain_shift", "bin_width", "encoding"} | names_in(NetworkSettings) - {
+    "width",
+    *_FROZEN_NETWORK,
+}
 # A frozen backbone is taken only with these. It has no use for gradient descent, and normalises in its own way.
 _FOR_FROZEN = names_in(BUILT_IN["ridge"]) - names_in(NetworkSettings, TrainingSettings) - {"normalize"}
 _FOR_FROZEN |= {"memory", "memory_per_class", *_FROZEN_NETWORK}
@@ -43,5 +46,7 @@ def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | Non
     try:
         settings = resolve_settings(preset, given)
     except InputError:
+        return None
+    if settings.chip and settings.target:  # the budget names another device
         return None
     return None if settings.pretrained and given.keys() - _FOR_FROZEN else preset

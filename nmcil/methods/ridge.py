@@ -5,7 +5,7 @@ forgotten. Exemplars are not needed for that. Those that it keeps serve `fit` an
 """
 
 from nmcil.backbones.features import with_feature_layer
-from nmcil.config.resolve import is_nir_file
+from nmcil.config.resolve import is_network_file
 from nmcil.execution.extractor import Extractor
 from nmcil.methods.finetune import Finetune
 from nmcil.methods.learner import LearnerState
@@ -30,7 +30,7 @@ class Ridge(Finetune):
 
     def first_extractor(self) -> Extractor:
         """A backbone that comes with weights is frozen as it is. Any other is first trained on this task."""
-        if self.settings.pretrained or is_nir_file(self.settings.backbone):
+        if self.settings.pretrained or is_network_file(self.settings.backbone):
             graph, steps = self.backbone_graph(), self.time_steps()
         else:
             self.descend(network := self.fixed_network())

@@ -22,7 +22,9 @@ from nmcil.store.files import Tensors, with_prefix_removed
 
 PREFIX = "model.ridge."
 MOST_ROWS = 4096  # past this, the features of half as many samples stay, and the others go into the sums
-LEAST_PENALTY = 0.3  # times features / samples. With few samples, cross-validation chooses far too little.
+LEAST_PENALTY = (
+    0.3  # times features / samples where that is over 1. Cross-validation then chooses far too little.
+)
 UNEVEN = 1.25  # the ratio of two classes' sizes from which their outputs are evened out
 
 
@@ -122,7 +124,8 @@ class RidgeModel:
         )
         # As many samples of equal weight would tell as much.
         samples = len(self.counts) ** 2 / float((1 / self.counts).sum())
-        solution = sums.solve(self.settings.ridge_penalty, LEAST_PENALTY * features.shape[1] / samples)
+        least = LEAST_PENALTY * features.shape[1] / samples if samples < features.shape[1] else 0
+        solution = sums.solve(self.settings.ridge_penalty, least)
         outputs = solution.held_out(features, targets, weights, related_rows(groups, labels))
         if self.counts.max() >= UNEVEN * self.counts.min() and targets.any(0).all():
             # Without its only sample, a class would seem weaker than it is.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from export.atomic import remove
 from hw_sim.errors import InputError, unknown
-from nmcil.config.resolve import IN_MEMORY, is_nir_file
+from nmcil.config.resolve import IN_MEMORY, is_network_file
 from nmcil.data import class_key
 from nmcil.data.cache import clear_cache
 from nmcil.execution.network import Network, linear
@@ -111,7 +111,7 @@ def _editing(run: str | Path | Run) -> Iterator[tuple[Run, Writer]]:
 def _traces(run: Run, dropped: list[int], learnt: LearnerState) -> list[str]:
     """How the samples of these outputs have shaped what stays: "trained", "calibrated" and "summed"."""
     first, records = min(run.origins()[output][0] for output in dropped), run.manifest["tasks"]
-    came_trained = run.settings.pretrained or is_nir_file(run.settings.backbone)
+    came_trained = run.settings.pretrained or is_network_file(run.settings.backbone)
 
     def is_frozen(index: int) -> bool:
         if index:

@@ -11,7 +11,7 @@ from hw_sim.errors import InputError
 from nmcil.backbones.pretrained.resnet import imagenet_format
 from nmcil.config.identity import unmarked
 from nmcil.config.registry import backbones, is_same_choice
-from nmcil.config.resolve import IN_MEMORY, is_nir_file, resolve_settings
+from nmcil.config.resolve import IN_MEMORY, is_network_file, resolve_settings
 from nmcil.config.settings import BudgetSettings, Settings, SpeedSettings, names_in
 from nmcil.config.suited import suited_preset
 from nmcil.data import Data
@@ -91,7 +91,9 @@ def _train_into(
     goes_on = run is not None and not changed - _BUDGET
     like = run.input if run and goes_on else None
     own = (
-        backbones.given[settings.backbone].input_format(settings) if is_nir_file(settings.backbone) else None
+        backbones.given[settings.backbone].input_format(settings)
+        if is_network_file(settings.backbone)
+        else None
     )
     loaded = load(given, settings, like or own, processes)
     if settings.pretrained and like is None:

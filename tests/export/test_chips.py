@@ -506,3 +506,8 @@ def test_a_damaged_folder_is_refused(runs, chip, suffix, damage, tmp_path):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(InputError, match="is damaged"):
         nmcil.verify(file.parent)
+
+
+@both_chips
+def test_a_run_for_a_chip_is_exported_for_it_by_default(runs, chip, tmp_path):
+    assert nmcil.export(runs[chip], out=tmp_path / "network")["format"] == chip

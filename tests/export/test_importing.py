@@ -276,9 +276,10 @@ def test_the_simulators_refusals_are_nmcils_input_errors_too():
         nmcil.profile(detector(), targets=["nonesuch"])
 
 
-def test_under_ridge_a_backbone_keeps_its_weights_and_its_input(tmp_path):
+@pytest.mark.parametrize("format", ["nir", "onnx"])
+def test_under_ridge_a_backbone_keeps_its_weights_and_its_input(tmp_path, format):
     first = train_tiny(tmp_path / "first", backbone="mlp", width=32, batch_norm=False, tasks=1)
-    file = nmcil.export(first, "nir")["files"][0]["path"]
+    file = nmcil.export(first, format)["files"][0]["path"]
     darker = {key: value // 2 if key[0] == "x" else value for key, value in stripes([5, 6]).items()}
     run = nmcil.Run(
         nmcil.train(

@@ -35,6 +35,8 @@ def folder_of(root, kind):
         ("sounds", {"epochs": 2}, "sounds"),
         ("series", {}, "sounds"),
         ("events", {}, "speck"),
+        ("events", {"bin_width": "1ms"}, None),  # which the preset's nine frames would cut short
+        ("events", {"target": "loihi", "cores": 9}, None),
         ("digits", {}, None),
         ("photos", {"method": "alade"}, None),
         ("photos", {"epochs": 2}, None),  # which a frozen backbone would ignore
