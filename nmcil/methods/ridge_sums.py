@@ -92,8 +92,10 @@ class RidgeSums:
         covariance = self.gram[:-1, :-1] / total - mean.outer(mean)
         variance = covariance.diagonal().clamp(min=0)
         scale = (variance + VARIANCE_FLOOR * variance.mean() + 1e-12).sqrt()
-        spectrum, axes = torch.linalg.eigh((covariance / scale.outer(scale)).float())
-        spectrum, axes = spectrum.double().clamp(min=0), axes.double() / scale[:, None]
+        # Neurons that never fire give rows of zeros, on which eigh fails in float32 unless the spectrum is shifted.
+        shifted = (covariance / scale.outer(scale)).float() + torch.eye(len(scale), device=scale.device)
+        spectrum, axes = torch.linalg.eigh(shifted)
+        spectrum, axes = (spectrum.double() - 1).clamp(min=0), axes.double() / scale[:, None]
         cross = (self.by_class[:, :-1] / total - shares.outer(mean)) @ axes
         if penalty is None:
             target_variance = float((shares * (1 - shares)).sum())

@@ -180,3 +180,14 @@ def test_learn_refuses_a_setting_that_it_would_ignore(tmp_path, setting):
     train_tiny(tmp_path, method="ridge")
     with pytest.raises(nmcil.InputError, match=next(iter(setting))):
         nmcil.learn(tmp_path, stripes([4]), quiet=True, **setting)
+
+
+def test_many_neurons_that_never_fire_are_solved_as_in_sklearn():
+    random = np.random.default_rng(0)
+    rates = 0.05 * random.random(512) ** 3 * (random.random(512) > 0.5)
+    x, y = (random.random((300, 512)) < rates).astype(np.float64), np.arange(300) % 3
+    sums, targets = RidgeSums(512, torch.device("cpu")), np.eye(3)[y]
+    sums.add(torch.tensor(x), torch.tensor(targets), torch.ones(300).double())
+    scaled = x / np.sqrt(x.var(0) + VARIANCE_FLOOR * x.var(0).mean())
+    expected = Ridge(alpha=0.1 * 300).fit(scaled, targets).predict(scaled)
+    np.testing.assert_allclose(sums.solve(0.1).outputs(torch.tensor(x)), expected, atol=1e-4)
