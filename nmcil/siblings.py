@@ -1,21 +1,28 @@
 """Finding our packages `export` and `hw_sim` where a user's own file of such a name comes first on the path."""
 
 import sys
+from importlib import import_module
 from importlib.machinery import PathFinder
-from importlib.util import LazyLoader, find_spec, module_from_spec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from pkgutil import iter_modules
+from pkgutil import walk_packages
+from types import ModuleType
 
 ROOT = Path(__file__).parents[1]
 
 
 def find_siblings() -> None:
-    """Python takes `export.x` from sys.modules without a look at `export`, so that name can stay the user's."""
     if _is_hidden("hw_sim"):
-        _register("hw_sim", ROOT)
+        _load("hw_sim")
     if _is_hidden("export"):
-        for part in iter_modules([str(ROOT / "export")], "export."):
-            _register(part.name, ROOT / "export")
+        # Once `export.x` is loaded, Python finds its modules without `export`. So that name can stay the user's.
+        theirs = sys.modules.pop("export", None)
+        for part in walk_packages(_load("export").__path__, "export."):
+            if part.ispkg or part.name.count(".") == 1:
+                import_module(part.name)
+        del sys.modules["export"]
+        if theirs:
+            sys.modules["export"] = theirs
 
 
 def _is_hidden(name: str) -> bool:
@@ -23,9 +30,9 @@ def _is_hidden(name: str) -> bool:
     return not (found and found.origin and Path(found.origin).resolve().parent == (ROOT / name).resolve())
 
 
-def _register(name: str, folder: Path) -> None:
-    spec = PathFinder.find_spec(name, [str(folder)])
+def _load(name: str) -> ModuleType:
+    spec = PathFinder.find_spec(name, [str(ROOT)])
     assert spec and spec.loader
-    spec.loader = LazyLoader(spec.loader)
     sys.modules[name] = module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]

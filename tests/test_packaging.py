@@ -11,23 +11,26 @@ import nmcil
 SCRIPT = """
 import nmcil
 
-MINE = True
-if __name__ == "__main__":
-    print(nmcil.export("run", "onnx", overwrite=True)["format"])
+print("mine")
+print([nmcil.export("run", format, overwrite=True)["format"] for format in ("onnx", "c")])
+"""
+BESIDE = """
+import nmcil
+
+print(nmcil.verify("run/exports/task-1-c", samples=2)["problems"], nmcil.profile("run", samples=2)["samples"])
+import export
 """
 
 
 def test_a_script_named_export_and_those_beside_it_work(run, tmp_path):
+    """The user's script runs when it is started or imported, and at no other time."""
     (tmp_path / "export.py").write_text(SCRIPT)
-    (tmp_path / "first.py").write_text(
-        "import export, nmcil\nprint(export.MINE, nmcil.export('run', 'c')['format'])"
+    (tmp_path / "beside.py").write_text(BESIDE)
+    alone, beside = (
+        subprocess.check_output([sys.executable, f"{name}.py"], text=True) for name in ("export", "beside")
     )
-    (tmp_path / "last.py").write_text("import nmcil\nnmcil.Run('run')\nimport export\nprint(export.MINE)")
-    printed = [
-        subprocess.check_output([sys.executable, f"{name}.py"], text=True)
-        for name in ("export", "first", "last")
-    ]
-    assert printed == ["onnx\n", "True c\n", "True\n"]
+    assert alone == "mine\n['onnx', 'c']\n"
+    assert beside == f"[] 2\n{alone}"
 
 
 def test_a_trained_run_is_a_run_and_the_json_of_its_command(digits_run):
