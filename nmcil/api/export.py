@@ -93,7 +93,8 @@ def export(
     file or graph. That is stepped by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
     `overwrite` replaces another export at the same path, but never a file that someone has changed.
     """
-    format, backend = _backend(format, out, open_run(run).settings.chip if is_run(run) else None)
+    opened = open_run(run) if is_run(run) else None
+    format, backend = _backend(format, out, opened.settings.chip if opened else None)
     variants = {flag: True for flag, given in {"plain": plain, "streaming": streaming}.items() if given}
     if variants.keys() - set(backend.variants):
         raise InputError("`plain` is for the format nir, and `streaming` for onnx. Leave it out.")
@@ -107,7 +108,7 @@ def export(
     ending = "".join(f"-{word}" for word in (words if bits is None else [f"{bits}bit", *words]))
     ending += backend.suffix or f"-{format}"
     bits = backend.bits if bits is None else bits
-    if not is_run(run):
+    if opened is None:
         file = open_export(run, dt, reset)
         if task is not None:
             raise InputError(f"{file.path} holds one network. Leave the task out, or give the run's folder.")
@@ -115,7 +116,7 @@ def export(
         return {"run": str(file.path), "format": format, "files": [_convert(file, bits, path, request)]}
     if dt is not None:
         raise InputError("dt is for another framework's NIR file. Leave it out for a run.")
-    run = open_run(run)
+    run = opened
     check_no_reset(run.path, reset)
     tasks = chosen_tasks(run, task)
     paths = _paths(out, run.path / "exports", [f"task-{number}{ending}" for number in tasks], backend)

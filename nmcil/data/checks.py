@@ -81,19 +81,17 @@ def _in_two_classes(samples: Samples, class_names: Sequence[str]) -> list[Note]:
     _, first, inverse = np.unique(sample_fingerprints(samples.x), return_index=True, return_inverse=True)
     values, other = samples.x.reshape(len(samples), -1), samples.y[first[inverse]]
     is_conflict = (other != samples.y) & (values.min(1) != values.max(1))
-    if (
-        is_conflict.sum() <= _TOLERATED_COPIES * len(samples)
-        and not is_repeated(samples.y, is_conflict).any()
-    ):
+    repeated = is_conflict & is_repeated(samples.y, is_conflict)
+    if not repeated.any() and is_conflict.sum() <= _TOLERATED_COPIES * len(samples):
         return []
-    row = int((is_conflict & is_repeated(samples.y, is_conflict)).argmax()) or int(is_conflict.argmax())
+    row = int((repeated if repeated.any() else is_conflict).argmax())
     names = samples.described(np.isin(inverse, inverse[is_conflict]), "training sample")
     text = (
         f"{len(names):,} training samples are in more than one class: "
         f"{samples.described(np.arange(len(samples)) == row, 'training sample')[0]!r} is in "
         f"{class_names[other[row]]!r} and {class_names[samples.y[row]]!r}. Keep each in one."
     )
-    if is_repeated(samples.y, is_conflict).any():
+    if repeated.any():
         raise InputError(text)
     return [Note(text, True, names)]
 

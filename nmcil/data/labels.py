@@ -25,6 +25,13 @@ def class_key(name: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", re.sub(r"( \(\d\)|( -)? copy)$", "", name))
 
 
+def match_classes(names: list[str], known: list[str]) -> list[int]:
+    """Each name's index among the known ones, or -1. An exact match wins over one that only reads alike."""
+    indices = {class_key(name): index for index, name in enumerate(known)}
+    indices |= {name: index for index, name in enumerate(known)}
+    return [indices.get(name, indices.get(class_key(name), -1)) for name in names]
+
+
 def normal_text(name: object) -> str:
     """A label as text. macOS stores accents apart from their letters; NFC makes both spellings one name."""
     if isinstance(name, float) and name.is_integer():

@@ -15,8 +15,7 @@ from nmcil.data.samples import Samples, join
 
 MAX_VALIDATION_SHARE = 0.2
 LARGEST_VALIDATION_GROUP = 0.4  # of a class's training samples
-# Published sets have some: about 1% of CIFAR-100's test images are near copies of training images.
-_TOLERATED_LEAK = 0.02
+_TOLERATED_LEAK = 0.02  # of the test samples. Published sets have some near copies too.
 
 Split = tuple[Samples, Samples, list[Note]]
 
@@ -130,9 +129,8 @@ def _groups(
             continue
         own = _among(links, members)
         is_piece = np.isin(np.arange(len(members)), reverse_cuthill_mckee(own, symmetric_mode=True)[:count])
-        is_gap = (
-            own @ (is_piece | own @ is_piece)
-        ) & ~is_piece  # two links far, since a slight overlap is not found
+        # Two links far, since a slight overlap is not found.
+        is_gap = (own @ (is_piece | own @ is_piece)) & ~is_piece
         rest = groups[members[~is_piece & ~is_gap]]
         if np.isin(rest, groups[members[is_piece]]).sum() >= count:
             groups[members[is_piece]], groups[members[is_gap]] = groups.max() + 1, -1

@@ -14,7 +14,8 @@ from export.model.trace import Batch
 from export.text import some_of
 from hw_sim.errors import InputError
 from nmcil.config.validation import validate
-from nmcil.data import InputFormat, Samples, class_key, load_test_data
+from nmcil.data import InputFormat, Samples, load_test_data
+from nmcil.data.labels import match_classes
 from nmcil.data.layout import check_values
 from nmcil.data.load import reading
 from nmcil.data.related import groups_of, relations
@@ -174,9 +175,7 @@ def _labelled(data: Any, metadata: Metadata, run: Run | None, bin_width: str | N
     if changes and (form.kind != "events" or (form.binning and form.binning.bin_width != settings.bin_width)):
         raise InputError("The network fixes how its input is prepared. Leave --bin-width out.")
     test, names, _ = load_test_data(data, settings, seed=settings.seed, like=form)
-    outputs = {class_key(name): index for index, name in enumerate(metadata.class_names)}
-    outputs |= {name: index for index, name in enumerate(metadata.class_names)}
-    labels = np.array([outputs.get(name, outputs.get(class_key(name), -1)) for name in names])[test.y]
+    labels = np.array(match_classes(names, metadata.class_names))[test.y]
     known = labels >= 0
     if not known.any():
         raise InputError(

@@ -12,8 +12,9 @@ from nmcil.config.registry import METHODS, methods
 from nmcil.config.resolve import canonical
 from nmcil.config.settings import NetworkSettings, Settings, TaskSettings, names_in
 from nmcil.config.validation import BUILT_IN, check_names, plug_in_settings, setting_names, validate
-from nmcil.data import DataOptions, class_key
+from nmcil.data import DataOptions
 from nmcil.data.account import log_warnings
+from nmcil.data.labels import match_classes
 from nmcil.data.load import HELD_OUT
 from nmcil.errors import Interrupted, OutOfMemory, UnreachableBudget
 from nmcil.loop.processes import join_processes
@@ -56,10 +57,8 @@ def learn_task(
         resolved = settings_for_task(run, settings)
         run.require_finished()
         loaded, known = load(data, resolved, run.input, processes), run.class_names()
-        outputs = {class_key(name): output for output, name in enumerate(known)}
-        outputs |= {name: output for output, name in enumerate(known)}
-        matches = (outputs.get(name, outputs.get(class_key(name))) for name in loaded.class_names)
-        updated = {label: output for label, output in enumerate(matches) if output is not None}
+        matches = match_classes(loaded.class_names, known)
+        updated = {label: output for label, output in enumerate(matches) if output >= 0}
         if updated and not update:
             raise InputError(
                 f"{path} already knows {some_of([repr(loaded.class_names[label]) for label in updated], 8)}. "

@@ -26,13 +26,15 @@ def keep_sides(task: Task, run: Run, has_own_test: bool, keeps_all: bool) -> tup
     if not are_distinctive(given.x):
         return task, []
     held = [run.exemplars(), run.held_out("validation"), run.held_out("test")]
-    old_sides, old_labels = _look_up(given, held, trained := run.trained_on())
+    wanted, trained = fingerprinted(given).x, run.trained_on()
+    exemplars, validation, test = ([fingerprinted(part) for part in parts] for parts in held)
+    old_sides, old_labels = _look_up(wanted, [[*filter(None, trained), *exemplars], validation, test])
     old_labels = np.where(
         old_labels == UNRECORDED, np.where(given.y < task.known, given.y, NO_CLASS), old_labels
     )
     is_known = old_labels != NO_CLASS
     if not keeps_all:
-        is_exemplar = np.isin(fingerprinted(given).x, [fingerprinted(part).x for part in held[TRAIN]])
+        is_exemplar = np.isin(wanted, [part.x for part in exemplars])
         is_known &= is_exemplar | (old_sides != TRAIN) | (old_labels != given.y)
     notes = _conflicts(given, old_labels, [*run.class_names(), *task.new_classes])
     if count := int((is_known & (old_labels == given.y)).sum()):
@@ -52,8 +54,8 @@ def keep_sides(task: Task, run: Run, has_own_test: bool, keeps_all: bool) -> tup
             f"There is nothing new to learn: {run.path} holds all these training samples, or holds near copies of "
             "them out for testing. Add other samples."
         )
-    train, validation, test = (given[sides == side] for side in (TRAIN, VALIDATION, TEST))
-    return replace(task, train=train, validation=validation, test=test), notes
+    parts = [given[sides == side] for side in (TRAIN, VALIDATION, TEST)]
+    return replace(task, train=parts[TRAIN], validation=parts[VALIDATION], test=parts[TEST]), notes
 
 
 def _pooled(by_side: list[list[Samples]]) -> tuple[Samples, np.ndarray]:
@@ -61,14 +63,11 @@ def _pooled(by_side: list[list[Samples]]) -> tuple[Samples, np.ndarray]:
     return join([part for parts in by_side for part in parts]), np.repeat([TRAIN, VALIDATION, TEST], counts)
 
 
-def _look_up(
-    given: Samples, held: list[list[Samples]], trained: list[Samples | None]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The side and the label that the run has each sample under. A side may be known where the label is not."""
-    exemplars, validation, test = ([fingerprinted(part) for part in parts] for parts in held)
-    known, sides = _pooled([[*filter(None, trained), *exemplars], validation, test])
+def _look_up(wanted: np.ndarray, by_side: list[list[Samples]]) -> tuple[np.ndarray, np.ndarray]:
+    """The side and the label that the run has each fingerprint under. A side may be known where the label is not."""
+    known, sides = _pooled(by_side)
     order = np.lexsort((known.y < 0, sides, known.x))
-    rows = order[np.searchsorted(known.x[order], wanted := fingerprinted(given).x).clip(max=len(order) - 1)]
+    rows = order[np.searchsorted(known.x[order], wanted).clip(max=len(order) - 1)]
     found = known.x[rows] == wanted
     return np.where(found, sides[rows], NOWHERE), np.where(found, known.y[rows], NO_CLASS)
 
