@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from export.model.nodes import Conv, Dense, Neuron, Node, Norm, Pool
+from export.model.nodes import Conv, Delay, Dense, Neuron, Node, Norm, Pool
 
 NEURON_KINDS = "lif", "relu", "integrator"
 RESETS = "zero", "subtract", "delayed"
+PER_NEURON = "decay", "synaptic_decay", "threshold"
 POOL_KINDS = "sum", "avg", "max"
 MAX_SPIKES = 255  # in one step, since counts are kept as bytes
+MAX_DELAY = 1024  # steps
 
 
 def check_node(node: Node) -> None:
@@ -42,8 +44,10 @@ def check_node(node: Node) -> None:
     elif isinstance(node, Neuron):
         _check_choice(node, "kind", NEURON_KINDS)
         _check_choice(node, "reset", RESETS)
-        if node.reset == "delayed" and not node.decay:
+        if node.reset == "delayed" and not np.all(node.decay):
             raise ValueError("a delayed reset needs a decay above 0")
+    elif isinstance(node, Delay) and not (is_whole(node.steps, 1) and node.steps <= MAX_DELAY):
+        raise ValueError(f"its steps must be a whole number from 1 to {MAX_DELAY}, not {node.steps!r}")
 
 
 def check_ranges(neuron: Neuron) -> None:
@@ -58,9 +62,10 @@ def check_ranges(neuron: Neuron) -> None:
     if neuron.floor is not None:
         demands["floor"] = "a finite number, or None", math.isfinite
     for name, (demand, is_met) in demands.items():
-        value = getattr(neuron, name)
-        if isinstance(value, bool) or not (isinstance(value, Real) and is_met(value)):
-            raise ValueError(f"its {name} must be {demand}, not {value!r}")
+        is_array = name in neuron.arrays and name in PER_NEURON
+        for value in np.unique(neuron.arrays[name]).tolist() if is_array else [getattr(neuron, name)]:
+            if isinstance(value, bool) or not (isinstance(value, Real) and is_met(value)):
+                raise ValueError(f"its {name} must be {demand}, not {value!r}")
 
 
 def is_whole(value: Any, least: int) -> bool:

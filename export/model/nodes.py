@@ -1,13 +1,14 @@
 """The kinds of node. A shape is that of one sample in one step, channels first. Arrays are float32."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 import numpy as np
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]  # along the rows, and along the columns
+Constant = float | np.ndarray  # one for a layer of neurons, or one for each, in the shape of the layer
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Dense:
 class Norm:
     """Batch norm of each channel: (x - running_mean) / sqrt(running_var + eps) * weight + bias.
 
-    The synapses before it have no bias and feed nothing else, so it can be folded into them.
+    It follows synapses, or a sum of them. They have no bias and feed nothing else, so it can be folded into them.
     """
 
     weight: np.ndarray
@@ -70,7 +71,7 @@ class Norm:
         return shape
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Neuron:
     """One neuron for each value x of its input. A `lif` neuron starts at zero, and in each step does this:
 
@@ -85,15 +86,25 @@ class Neuron:
     """
 
     kind: Literal["lif", "relu", "integrator"] = "lif"
-    decay: float = 0.5
-    threshold: float = 1.0
+    decay: Constant = 0.5
+    threshold: Constant = 1.0
     reset: Literal["zero", "subtract", "delayed"] = "zero"
     max_spikes: int = 1
-    synaptic_decay: float = 0.0
+    synaptic_decay: Constant = 0.0
     floor: float | None = None
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Neuron) and all(
+            np.array_equal(getattr(self, field.name), getattr(other, field.name)) for field in fields(self)
+        )
+
     @property
-    def drop(self) -> float:
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The constants that are one a neuron, by name."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    @property
+    def drop(self) -> Constant:
         """What each spike subtracts from the membrane: nothing, if the reset is to zero."""
         if self.reset == "zero":
             return 0.0
@@ -106,9 +117,28 @@ class Neuron:
     @property
     def simple(self) -> bool:
         """Whether it is the neuron that every framework has: one spike, a reset to zero, and nothing more."""
-        return self == Neuron("lif", self.decay, self.threshold)
+        return not self.arrays and self == Neuron("lif", self.decay, self.threshold)
 
     def output_shape(self, shape: Shape) -> Shape:
+        for name, values in self.arrays.items():
+            if values.shape != shape:
+                raise ValueError(f"its {name} has the shape {list(values.shape)}, not {list(shape)}")
+        return shape
+
+
+@dataclass(frozen=True)
+class Delay:
+    """What its source gave `steps` steps ago, and zeros until then.
+
+    Its source may come after it in the graph, which makes a loop. So it states its own shape.
+    """
+
+    shape: Shape
+    steps: int = 1
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape != self.shape:
+            raise ValueError(f"a delay of {list(self.shape)} cannot take {list(shape)}")
         return shape
 
 
@@ -154,7 +184,7 @@ class Output:
 
 
 Synapses = Conv | Dense
-Node = Input | Conv | Dense | Norm | Neuron | Pool | Sum | Output
+Node = Input | Conv | Dense | Norm | Neuron | Delay | Pool | Sum | Output
 
 
 def _slide(shape: Shape, spans: list[int], strides: Pair, paddings: Pair) -> list[int]:

@@ -12,10 +12,15 @@ Rule = Callable[[Graph, str, Node, list[str]], str | None]
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
-    new, names = Graph(graph.shapes[INPUT]), {INPUT: INPUT}
+    new, names, loops = Graph(graph.shapes[INPUT]), {INPUT: INPUT}, graph.loops
     for name, node, sources in graph.inner():
-        inputs = [names[source] for source in sources]
-        names[name] = rule(new, name, node, inputs) or new.add(name, node, *inputs)
+        if name in loops:
+            names[name] = new.add(name, node, "")  # its source has no new name yet
+        else:
+            inputs = [names[source] for source in sources]
+            names[name] = rule(new, name, node, inputs) or new.add(name, node, *inputs)
+    for name in loops:
+        new.close_loop(name, names[graph.sources[name][0]])
     return new.finish(names[graph.last])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from export.model import INPUT, Graph, Neuron, Node, Pool, Shape, Sum, Synapses
+from export.model import INPUT, Delay, Graph, Neuron, Node, Pool, Shape, Sum, Synapses
 from export.model.format import InputFormat
 from export.model.rounding import grid_exponent, round_to_step, weight_step
 from export.passes.rewriting import output_synapses
@@ -64,7 +64,12 @@ class Extent:
 def is_exact(graph: Graph, steps: int, largest_input: float, input_step: float) -> bool:
     """Whether float32 holds every partial sum and every membrane of a rounded graph."""
     extents = {INPUT: Extent(largest_input, input_step)}
+    # What a loop brings back is known beforehand only if it is spikes.
+    spiking = {name: node for name, node in graph.neurons.items() if node.spiking}
+    extents |= {name: Extent(node.max_spikes, 1, signed=False) for name, node in spiking.items()}
     for name, node, sources in graph.inner():
+        if sources[0] not in extents:
+            return False
         extent = _extent(node, [extents[source] for source in sources], graph.input_shape(name), steps)
         if extent is None or not extent.fits():
             return False
@@ -82,6 +87,8 @@ def _extent(node: Node, inputs: list[Extent], shape: Shape, steps: int) -> Exten
         total, balance = np.abs(rows).sum(1), np.abs(rows.sum(1))
         reach = total if x.signed else (total + balance) / 2
         return Extent(float((reach * x.peak + np.abs(bias)).max()), min(_grid(rows) * x.grid, _grid(bias)))
+    if isinstance(node, Delay):
+        return x
     if isinstance(node, Sum):
         peaks, grids, signs = zip(*((each.peak, each.grid, each.signed) for each in inputs), strict=True)
         return Extent(sum(peaks), min(grids), any(signs))
@@ -90,7 +97,7 @@ def _extent(node: Node, inputs: list[Extent], shape: Shape, steps: int) -> Exten
         if node.kind == "avg":
             return replace(x, grid=x.grid / size) if size.bit_count() == 1 else None
         return replace(x, peak=x.peak * size) if node.kind == "sum" else x
-    if isinstance(node, Neuron) and node.spiking and _holds_membrane(node, x, steps):
+    if isinstance(node, Neuron) and node.spiking and not node.arrays and _holds_membrane(node, x, steps):
         return Extent(node.max_spikes, 1, signed=False)
     return None
 
