@@ -2,7 +2,20 @@
 
 from export.model.graph import INPUT, OUTPUT, Graph
 from export.model.model import Model
-from export.model.nodes import Conv, Delay, Dense, Input, Neuron, Node, Norm, Output, Pool, Shape, Sum, Synapses
+from export.model.nodes import (
+    Conv,
+    Delay,
+    Dense,
+    Input,
+    Neuron,
+    Node,
+    Norm,
+    Output,
+    Pool,
+    Shape,
+    Sum,
+    Synapses,
+)
 
 __all__ = [
     "INPUT",
