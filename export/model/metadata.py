@@ -7,9 +7,19 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from export.model.format import InputFormat, Steps
+from export.model.prototypes import SENSITIVITY, Prototypes
 from hw_sim.errors import InputError
 
 KEY = "nmcil"
@@ -56,6 +66,14 @@ class Metadata(Header):
     input: InputFormat
     network_id: str
     known_threshold: float | None = None
+    sensitivity: Annotated[float, Field(ge=0, le=1)] = SENSITIVITY
+    prototypes: Prototypes | None = None
+
+    @model_validator(mode="after")
+    def _has_a_row_a_class(self) -> Self:
+        if self.prototypes and len(self.prototypes.table.counts) != len(self.class_names):
+            raise ValueError("the table needs a row for each class")
+        return self
 
     @property
     def steps(self) -> int:

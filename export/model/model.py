@@ -9,6 +9,7 @@ from export.model.format import InputFormat
 from export.model.graph import Graph
 from export.model.metadata import Header, Metadata
 from export.model.nodes import Shape
+from export.model.prototypes import Prototypes
 from export.model.trace import Batch, Trace
 
 IN_MEMORY = Path("(a graph in memory)")
@@ -65,6 +66,11 @@ class Model:
     def known_threshold(self) -> float | None:
         """What the largest logit of a known input reaches."""
         return self.metadata.known_threshold if self.metadata else None
+
+    @property
+    def prototypes(self) -> Prototypes | None:
+        """The classes that were learnt from a few samples, or the space in which a device can learn some."""
+        return self.metadata.prototypes if self.metadata else None
 
     @cached_property
     def neurons(self) -> int:
