@@ -34,7 +34,7 @@ class Graph:
             else:
                 shape = node.output_shape(*(self.shapes[source] for source in sources))
             for delay in self.targets.get(name, []):
-                self.nodes[delay].output_shape(shape)
+                self.of(Delay)[delay].output_shape(shape)
         except ValueError as error:
             raise InputError(f"The node '{name}' cannot be added: {error}.") from None
         self.nodes[name], self.sources[name], self.shapes[name] = node, sources, shape

@@ -23,7 +23,7 @@ from export.model.prototypes import SENSITIVITY, Prototypes
 from hw_sim.errors import InputError
 
 KEY = "nmcil"
-NEWEST_FORMAT = 2  # a file states the oldest format that can describe it
+NEWEST_FORMAT = 3  # which every new file states. The defaults below are part of old files' checksums.
 DT = 1e-4  # the only step that snnTorch's importer knows
 
 

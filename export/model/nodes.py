@@ -98,6 +98,9 @@ class Neuron:
             np.array_equal(getattr(self, field.name), getattr(other, field.name)) for field in fields(self)
         )
 
+    def __hash__(self) -> int:
+        return hash((self.kind, self.reset, self.max_spikes, self.floor))
+
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         """The constants that are one a neuron, by name."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from export.model import INPUT, Graph, Model
+from export.model.metadata import NEWEST_FORMAT
 from export.model.rounding import round_to_bits
 from export.passes.rounding import BITS, round_input, round_weights
 from hw_sim.errors import InputError
@@ -17,6 +18,7 @@ def convert(model: Model, bits: int | None = None) -> Model:
     """With weights of at most `bits` bits, and without the variants of the format that it came from."""
     graph, header, form = model.graph, model.header, model.input
     changes: dict[str, Any] = {"neurons": graph.neuron_count, "plain": False, "streaming": False}
+    changes["format_version"] = NEWEST_FORMAT
     if bits is not None and not (header.bits and header.bits <= bits and bits in BITS):
         graph = round_weights(graph, bits)
         changes |= {"bits": bits, "exact": False}

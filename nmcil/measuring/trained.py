@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from export.model import OUTPUT, Model
-from export.model.metadata import Metadata, digest
+from export.model.metadata import NEWEST_FORMAT, Metadata, digest
 from export.model.trace import Batch, Trace
 from export.passes import lower
 from export.passes.rounding import is_exact, round_input, round_weights
@@ -46,6 +46,7 @@ class Trained(Model):
             )
             exact = is_exact(self.graph, steps, _largest_input(run, task, form), form.step or 1)
         self.header = Metadata(
+            format_version=NEWEST_FORMAT,
             task=task or run.tasks,
             time_steps=steps,
             class_names=run.class_names(task),
