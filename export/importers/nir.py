@@ -1,13 +1,18 @@
 """Another framework's NIR graph as one of ours. It computes what hw_sim computes, up to float32's rounding."""
 
+import math
 import re
+from collections import Counter
 from dataclasses import replace
 
 import nir
 import numpy as np
 
-from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum, Synapses
+from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Shape, Sum, Synapses
+from export.model.checks import MAX_DELAY
+from export.model.nodes import Constant
 from export.passes.rewriting import across_channels
+from export.passes.thresholds import scaled, share_thresholds
 from hw_sim.engine.program import Program
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import subtracts
@@ -21,52 +26,81 @@ MAX_WRITTEN_OUT = 2**26  # weights of a matrix that stands for another node
 def import_nir(network: Network, dt: float | None) -> Graph:
     """Nodes keep their names. One that has no counterpart is refused by name."""
     nodes = Program(network, dt, analog_input=False).nodes  # checks dt against every node
-    shape = network.input.shape
-    graph = Graph(shape[-3:] if np.prod(shape[:-3]) == 1 else shape)
-    importer = _Importer(graph, nodes, np.float32(dt or 1))
+    importer = _Importer(Graph(_without_batch(network.input.shape)), nodes, np.float32(dt or 1))
     for node in nodes[1:]:
         importer.add(node)
-    return graph.finish(importer.names[network.output])
+    importer.close_loops()
+    return share_thresholds(importer.graph.finish(importer.names[network.output]))
 
 
 class _Importer:
     def __init__(self, graph: Graph, nodes: list[Node], dt: np.float32) -> None:
-        self.graph, self.nodes, self.dt, self.names = graph, nodes, dt, {nodes[0]: INPUT}
+        self.graph, self.dt, self.names = graph, dt, {nodes[0]: INPUT}
+        self.uses = Counter(source for node in nodes for source in (*node.sources, *node.late_sources))
+        self.loops: dict[str, Node] = {}  # each delay that waits for its source, and the node that it feeds
+        self.shared: set[str] = set()  # what several nodes take as their input
 
     def add(self, node: Node) -> None:
-        if node.late_sources:
-            raise _refusal(node, "is part of a loop, and only feed-forward graphs can be converted")
-        if not node.sources:
+        if not (node.sources or node.late_sources):
             raise _refusal(node, "gets its input only through weights of zero")
         name, op = re.sub(r"\W", "_", node.name), node.op
         while name in RESERVED or name in self.graph.nodes:
             name += "_"
-        x = self.summed(node, name, [self.names[source] for source in node.sources])
+        is_delay = isinstance(op, nir.Delay)
+        x = self.delayed(node, name) if is_delay else self.input(node, name, f"{name}_delay", 0)
         if isinstance(op, nir.Conv2d):
-            stride, padding, dilation = _sliding(node)
-            x = self.graph.add(
-                name, Conv(node.kernel().astype(np.float32), _bias(node), stride, padding, dilation), x
-            )
+            x = self.graph.add(name, Conv(node.kernel().astype(np.float32), _bias(node), *_sliding(node)), x)
         elif isinstance(op, (*MATRICES, nir.Conv1d)):
             x = self.graph.add(name, _as_dense(node), x)
         elif isinstance(op, POOLS):
             window = node.windows[0].taps, node.windows[1].taps
-            x = self.graph.add(
-                name, Pool("sum" if isinstance(op, nir.SumPool2d) else "avg", window, *_sliding(node)[:2]), x
-            )
+            pool = Pool("sum" if isinstance(op, nir.SumPool2d) else "avg", window, *_sliding(node)[:2])
+            x = self.graph.add(name, pool, x)
         elif isinstance(op, nir.Scale):
             x = self.scaled(node, name, x, node.values("scale"))
         elif node.neurons:
-            neuron, gain = _neuron(node, self.dt)
+            neuron, gain = _neuron(node, self.dt, self.graph.shapes[x])
             x = self.graph.add(name, neuron, self.scaled(node, f"{name}_gain", x, gain))
-        elif isinstance(op, nir.Delay) and np.any(op.delay):
-            raise _refusal(
-                node, "delays its input, and in our graph a spike arrives in the step that it is sent"
-            )
         self.names[node] = x
+        if self.uses[node] > 1:
+            self.shared.add(x)
 
-    def summed(self, node: Node, name: str, sources: list[str]) -> str:
-        if len({self.graph.shapes[source] for source in sources}) > 1:  # a flattened map meets a vector
+    def input(self, node: Node, name: str, delay: str, steps: int) -> str:
+        """The sum of a node's sources, `steps` steps ago. Those that close a loop are one step late at least."""
+        sources = [self.names[source] for source in node.sources]
+        if sources and steps:
+            x = self.summed(node, name, sources)
+            return self.graph.add(delay, Delay(self.graph.shapes[x], steps), x)
+        if node.late_sources:
+            shape = _without_batch(node.input_shape)
+            shape = shape if len(shape) == 3 else (math.prod(shape),)
+            sources.append(self.graph.add(delay, Delay(shape, steps or 1), ""))
+            self.loops[delay] = node
+        return self.summed(node, name, sources)
+
+    def close_loops(self) -> None:
+        for delay, node in self.loops.items():
+            sources = [self.names[source] for source in node.late_sources]
+            self.graph.close_loop(delay, self.summed(node, f"{delay}_in", sources, self.graph.shapes[delay]))
+
+    def delayed(self, node: Node, name: str) -> str:
+        """One delay for each length that occurs. Where there are several, each lets only its own values through."""
+        steps = np.rint(node.values("delay") / self.dt).astype(int)
+        if steps.max() > MAX_DELAY:
+            raise _refusal(node, f"delays by more than {MAX_DELAY} steps")
+        if not np.ptp(steps):
+            return self.input(node, name, name, int(steps[0]))
+        lengths, parts = np.unique(steps).tolist(), []
+        for length in lengths:
+            part = f"{name}_by{length}"
+            x = self.input(node, part, part, length)
+            self.shared.add(x)
+            parts.append(self.scaled(node, f"{part}_own", x, 1.0 * (steps == length), len(lengths)))
+        return self.summed(node, name, parts)
+
+    def summed(self, node: Node, name: str, sources: list[str], shape: Shape | None = None) -> str:
+        shapes = {self.graph.shapes[source] for source in sources} | ({shape} if shape else set())
+        if len(shapes) > 1:  # a flattened map meets a vector
             _check_written_out(node, self.graph.size(sources[0]) ** 2)
             flat = Dense(np.eye(self.graph.size(sources[0]), dtype=np.float32))
             sources = [
@@ -77,7 +111,7 @@ class _Importer:
             ]
         return self.graph.add(f"{name}_sum", Sum(), *sources) if len(sources) > 1 else sources[0]
 
-    def scaled(self, node: Node, name: str, x: str, factors: np.ndarray) -> str:
+    def scaled(self, node: Node, name: str, x: str, factors: np.ndarray, copies: int = 1) -> str:
         """Multiplies each value by its factor: in the synapses before it, unless they serve others too."""
         if (factors == 1).all():
             return x
@@ -85,31 +119,19 @@ class _Importer:
         by_channel = factors.reshape(shape[0], -1)
         if np.ptp(by_channel, axis=1).any():
             raise _refusal(node, "has parameters that differ within one channel")
-        factors = by_channel[:, 0]
-        targets = sum(
-            self.names.get(source) == x
-            for each in self.nodes
-            for source in each.sources
-            if each not in self.names
-        )
-        if not isinstance(before, Synapses) or targets > 1 or self.graph.targets[x]:
-            _check_written_out(node, (shape[0] if len(shape) == 3 else self.graph.size(x)) ** 2)
-            return self.graph.add(name, across_channels(np.diag(factors), shape), x)
-        weight = before.weight * factors.reshape(-1, *[1] * (before.weight.ndim - 1))
-        self.graph.nodes[x] = replace(
-            before, weight=weight, bias=None if before.bias is None else before.bias * factors
-        )
-        return x
+        if isinstance(before, Synapses) and x not in self.shared:
+            self.graph.nodes[x] = scaled(before, by_channel[:, 0])
+            return x
+        _check_written_out(node, copies * (shape[0] if len(shape) == 3 else self.graph.size(x)) ** 2)
+        return self.graph.add(name, across_channels(np.diag(by_channel[:, 0]), shape), x)
 
 
-def _neuron(node: Node, dt: np.float32) -> tuple[Neuron, np.ndarray]:
+def _neuron(node: Node, dt: np.float32, shape: Shape) -> tuple[Neuron, np.ndarray]:
     """Forward Euler gives v = decay * v + gain * x. The gain goes into the threshold or, as given back, the input."""
     op, values = node.op, node.values
 
-    def shared(name: str, each: np.ndarray) -> float:
-        if np.ptp(each):
-            raise _refusal(node, f"has a {name} of its own for each neuron, and a layer of ours has one")
-        return float(each[0])
+    def constant(each: np.ndarray) -> Constant:
+        return each.reshape(shape) if np.ptp(each) else float(each[0])
 
     if isinstance(op, nir.Threshold):
         neuron, gain, threshold = Neuron(decay=0), np.ones(node.size, np.float32), values("threshold")
@@ -117,24 +139,30 @@ def _neuron(node: Node, dt: np.float32) -> tuple[Neuron, np.ndarray]:
         neuron, gain, rest = Neuron(decay=1), dt * values("r"), np.zeros(1, np.float32)
         if hasattr(op, "v_leak"):
             rate, rest = dt / values("tau_mem" if hasattr(op, "tau_mem") else "tau"), values("v_leak")
-            neuron, gain = Neuron(decay=shared("time constant", 1 - rate)), rate * values("r")
+            neuron, gain = Neuron(decay=constant(np.maximum(1 - rate, 0))), rate * values("r")
         if hasattr(op, "tau_syn"):
             rate = dt / values("tau_syn")
-            neuron = replace(neuron, synaptic_decay=shared("synaptic time constant", 1 - rate))
+            neuron = replace(neuron, synaptic_decay=constant(np.maximum(1 - rate, 0)))
             gain = gain * rate * values("w_in")
         if (rest != (values("v_reset") if node.spiking else 0)).any():
             raise _refusal(node, "rests at another voltage than it starts over from")
+        if np.allclose(gain, 1, rtol=1e-6, atol=0):  # r = tau / dt, but for rounding
+            gain = np.ones_like(gain)
         if not node.spiking:
             return replace(neuron, kind="integrator"), gain
         threshold = values("v_threshold") - rest
         if subtracts(op):  # without a leak, the delay makes no difference
-            neuron = replace(neuron, reset="delayed" if neuron.decay < 1 else "subtract")
+            neuron = replace(neuron, reset="delayed" if np.min(neuron.decay) < 1 else "subtract")
     if (threshold <= 0).any():
         raise _refusal(node, "has a threshold at or under its resting voltage")
     threshold = np.nextafter(threshold, np.float32(np.inf))  # NIR fires on >, and we on >=
-    if np.ptp(threshold) or np.ptp(gain) or gain[0] <= 0:
+    if (gain <= 0).any():
         return neuron, gain / threshold
-    return replace(neuron, threshold=float(threshold[0] / gain[0])), np.ones_like(gain)
+    return replace(neuron, threshold=constant(threshold / gain)), np.ones_like(gain)
+
+
+def _without_batch(shape: Shape) -> Shape:
+    return shape[-3:] if math.prod(shape[:-3]) == 1 else shape
 
 
 def _as_dense(node: Node) -> Dense:

@@ -181,11 +181,9 @@ def test_other_nodes_convert(nodes):
 @pytest.mark.parametrize(
     ("graph", "reason"),
     [
-        (line(lif(), loop=True), "loop"),
-        (line(lif(tau=[[2], [3]])), "time constant"),
         (line(lif(v_reset=-1)), "rests at another"),
-        (line(lif(v_threshold=[1, 2, 3])), "within one channel"),
-        (line(nir.Delay(np.ones((2, 3)))), "delays"),
+        (line(nir.Scale(np.arange(6.0).reshape(2, 3))), "within one channel"),
+        (line(nir.Delay(np.full((2, 3), 2000))), "delays"),
     ],
 )
 def test_a_node_without_a_counterpart_is_named(graph, reason):

@@ -1,0 +1,38 @@
+"""One threshold for a whole layer, which is all that some frameworks and chips have."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from export.model import Delay, Graph, Node, Sum, Synapses
+
+
+def share_thresholds(graph: Graph) -> Graph:
+    """Divides the synapses of each neuron by its threshold, wherever they feed nothing else."""
+    nodes: dict[str, Node] = {}
+    for name, neuron in graph.neurons.items():
+        if neuron.spiking and neuron.floor is None and "threshold" in neuron.arrays:
+            by_channel = neuron.arrays["threshold"].reshape(graph.shapes[name][0], -1)
+            synapses = _own_synapses(graph, name)
+            if synapses and not np.ptp(by_channel, axis=1).any():
+                nodes |= {each: scaled(graph.synapses[each], 1 / by_channel[:, 0]) for each in synapses}
+                nodes[name] = replace(neuron, threshold=1.0)
+    return graph.replaced(nodes)
+
+
+def scaled(synapses: Synapses, factors: np.ndarray) -> Synapses:
+    """With each output channel multiplied by its factor."""
+    weight = synapses.weight * factors.reshape(-1, *[1] * (synapses.weight.ndim - 1))
+    bias = None if synapses.bias is None else synapses.bias * factors
+    return replace(synapses, weight=weight, bias=bias, step=None)
+
+
+def _own_synapses(graph: Graph, name: str) -> list[str] | None:
+    """The synapses whose sum is a node's input, if it has no other input and they have no other target."""
+    waiting = list(graph.sources[name])
+    for each in waiting:
+        if len(graph.targets[each]) > 1 or not isinstance(graph.nodes[each], Synapses | Sum | Delay):
+            return None
+        if not isinstance(graph.nodes[each], Synapses):
+            waiting += graph.sources[each]
+    return [each for each in waiting if each in graph.synapses]
