@@ -20,6 +20,7 @@ from pydantic import (
 
 from export.model.format import InputFormat, Steps
 from export.model.prototypes import SENSITIVITY, Prototypes
+from export.model.window import Listening
 from hw_sim.errors import InputError
 
 KEY = "nmcil"
@@ -68,6 +69,7 @@ class Metadata(Header):
     known_threshold: float | None = None
     sensitivity: Annotated[float, Field(ge=0, le=1)] = SENSITIVITY
     prototypes: Prototypes | None = None
+    listening: Listening | None = None  # for a network that streams
 
     @model_validator(mode="after")
     def _has_a_row_a_class(self) -> Self:
