@@ -82,6 +82,7 @@ class SettingKeywords(TypedDict, total=False):
     first_task_length: float
     first_task_milestones: Sequence[float] | None
     firing_penalty: float
+    carry_state: bool | None
     augment: bool
     shift: int
     flip: bool

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal
 
@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from export.model import INPUT, Conv, Dense, Graph, Neuron, Node, Norm, Pool, Shape, Sum
+from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Node, Norm, Pool, Shape, Sum
 from export.model.checks import check_ranges, is_whole
 from export.model.nodes import Pair
 from hw_sim.errors import InputError, unknown
 from nmcil.config.settings import Settings
 
 _NEURON_SETTINGS = [field.name for field in fields(Neuron)]
+_OPEN = "(not closed)"
 _USED_BY = {"relu": ["kind"], "integrator": ["kind", "decay", "synaptic_decay", "floor"]}
 
 
@@ -69,18 +70,50 @@ class Builder:
         shape = _count("size", size), math.prod(self.shape(x))
         return self._synapses("dense", x, shape, norm, bias, Dense)
 
+    def delay(self, x: str, steps: int = 1) -> str:
+        """What `x` gave so many steps ago, and zeros until then."""
+        return self.add("delay", Delay(self.shape(x), _count("delay", steps)), x)
+
+    def taps(self, x: str, size: int, delays: Sequence[int], *, norm: bool | None = None) -> str:
+        """A dense layer with one weight for each of the `delays`, in steps from 0: a convolution along time."""
+        if not (isinstance(delays, Sequence) and delays and all(is_whole(steps, 0) for steps in delays)):
+            raise InputError(f"A layer's delays must be a list of whole numbers from 0, not {delays!r}.")
+        shape = _count("size", size), len(delays) * math.prod(self.shape(x))
+        weight, bias = self._initial(shape, norm, True)
+        taps = [
+            self.add(
+                "dense", Dense(part.copy(), None if index else bias), self.delay(x, steps) if steps else x
+            )
+            for index, (steps, part) in enumerate(zip(delays, np.hsplit(weight, len(delays)), strict=True))
+        ]
+        return self._normalised(self.sum(*taps) if len(taps) > 1 else taps[0], norm)
+
+    def open_loop(self, like: str, steps: int = 1) -> str:
+        """A delay in the shape of the node `like`, whose source is a later node that `close_loop` names.
+
+        Inside a loop, batch norm has no batch statistics: it is only a learnt gain and bias.
+        """
+        return self._graph.add(self._name("delay"), Delay(self.shape(like), _count("delay", steps)), _OPEN)
+
+    def close_loop(self, delay: str, x: str) -> None:
+        if self.shape(delay) != self.shape(x) or self._graph.sources[delay] != (_OPEN,):
+            raise InputError(f"'{x}' cannot close a loop at '{delay}'. Give an open loop of its own shape.")
+        self._graph.close_loop(delay, x)
+
     def neurons(self, x: str, **changes: Any) -> str:
-        """The run's neuron, with any of its settings changed, as in `max_spikes=3`."""
+        """The run's neuron, with any of its settings changed, as in `max_spikes=3`.
+
+        `decay`, `synaptic_decay` and `threshold` may be arrays in the shape of `x`. Such decays are learnt.
+        """
         kind = str(changes.get("kind"))
         for name in changes:
             if name not in _NEURON_SETTINGS:
                 raise unknown("setting of a neuron", name, _NEURON_SETTINGS)
             if name not in _USED_BY.get(kind, _NEURON_SETTINGS):
                 raise InputError(f"A neuron of the kind {kind} has no {name}. Leave it out.")
-        changes = {
-            name: each.item() if isinstance(each, np.generic) else each for name, each in changes.items()
-        }
-        neuron = replace(self.settings.neuron_node(), **changes)
+        neuron = replace(
+            self.settings.neuron_node(), **{name: _plain(each) for name, each in changes.items()}
+        )
         return self.add(str(neuron.kind), neuron, x)
 
     def pool(
@@ -115,21 +148,43 @@ class Builder:
                 check_ranges(node)
             except ValueError as error:
                 raise InputError(f"A layer of neurons cannot be added: {error}.") from None
+        return self._graph.add(self._name(role), node, *sources)
+
+    def _name(self, role: str) -> str:
         name = f"{role}{len(self._graph.neurons) + 1}"
         names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-        return self._graph.add(next(free for free in names if free not in self._graph.nodes), node, *sources)
+        return next(free for free in names if free not in self._graph.nodes)
 
     def _synapses(
         self, role: str, x: str, shape: Shape, norm: bool | None, bias: bool, make: Callable[..., Node]
     ) -> str:
+        return self._normalised(self.add(role, make(*self._initial(shape, norm, bias)), x), norm)
+
+    def _initial(self, shape: Shape, norm: bool | None, bias: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """A new layer's weight and bias."""
         if norm not in (None, True, False) or bias not in (None, True, False):
             raise InputError(f"A layer's norm and bias are True or False, not {norm!r} and {bias!r}.")
-        zeros, ones = np.zeros(shape[0], np.float32), np.ones(shape[0], np.float32)
-        if not (self.settings.batch_norm if norm is None else norm):
-            weight = nn.init.xavier_uniform_(torch.empty(shape)).numpy()
-            return self.add(role, make(weight, zeros if bias else None), x)
-        name = self.add(role, make(nn.init.kaiming_uniform_(torch.empty(shape), a=5**0.5).numpy(), None), x)
-        return self._graph.add(f"{name}.norm", Norm(ones, zeros, zeros, ones, np.array(0)), name)
+        if self._has_norm(norm):
+            return nn.init.kaiming_uniform_(torch.empty(shape), a=5**0.5).numpy(), None
+        return nn.init.xavier_uniform_(torch.empty(shape)).numpy(), np.zeros(
+            shape[0], np.float32
+        ) if bias else None
+
+    def _has_norm(self, norm: bool | None) -> bool:
+        return self.settings.batch_norm if norm is None else norm
+
+    def _normalised(self, x: str, norm: bool | None) -> str:
+        if not self._has_norm(norm):
+            return x
+        zeros, ones = np.zeros(self.shape(x)[0], np.float32), np.ones(self.shape(x)[0], np.float32)
+        return self._graph.add(f"{x}.norm", Norm(ones, zeros, zeros, ones, np.array(0)), x)
+
+
+def _plain(value: Any) -> Any:
+    """A neuron's setting as a Python number or a float32 array, if numpy or torch made it."""
+    if not isinstance(value, np.generic | np.ndarray | Tensor):
+        return value
+    return np.array(value.tolist(), np.float32) if value.ndim else value.item()
 
 
 def _count(name: str, value: int) -> int:

@@ -10,7 +10,6 @@ from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat
-from nmcil.execution.carrying import CarryingLayer
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
 
@@ -95,22 +94,11 @@ def check_chip(settings: Settings, form: InputFormat, classes: int) -> None:
 
 
 def as_on_chip(network: Network) -> Network:
-    """Makes a network train as a chip computes: with rounded weights, no reset, and a classifier without a bias."""
-    for extractor in network.extractors:
-        _carry_membranes(extractor)
+    """Makes a network train as a chip computes: with rounded weights, and a classifier without a bias."""
     network.classifier.bias.requires_grad_(False)
     for layer in network.layers:
         layer.bits = WEIGHT_BITS
     return network
-
-
-def _carry_membranes(extractor: Extractor) -> None:
-    """Neurons that leak come to rest by themselves. Those without a floor sink further than one sample shows."""
-    for name, neuron in extractor.neurons.items():
-        (source,) = extractor.sources[name]
-        layer = extractor.synapses.get(source)
-        if layer and layer.norm is None and neuron.decay == 1 and neuron.floor is not None:
-            extractor.layers[source] = CarryingLayer(layer.node(), neuron).to(layer.weight.device)
 
 
 def _width(net: Builder, backbone: str, most: int) -> int:

@@ -45,6 +45,8 @@ BACKBONES = {
     "pretrained-resnet18": "pretrained.resnet:resnet18",
     "pretrained-resnet50": "pretrained.resnet:resnet50",
     "temporal": "temporal:temporal",
+    "recurrent": "recurrent:recurrent",
+    "delayed": "delayed:delayed",
     "speck": "chips:speck",
     "xylo": "chips:xylo",
 }

@@ -1,17 +1,18 @@
 """Synapses and their batch norm. Activity is [steps, batch, ..., channels]; a static input has one step."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from export.model import Conv, Dense, Neuron, Norm, Synapses
+from export.model import Conv, Dense, Norm, Synapses
 from export.model.rounding import round_to_bits
 from nmcil.execution.kernels.affine import Normalise
 from nmcil.execution.kernels.conv import SpikeConv
 from nmcil.execution.kernels.dense import convolve, multiply
-from nmcil.execution.kernels.fused import FusedNeuron
+from nmcil.execution.kernels.fused import Drive
 from nmcil.execution.norm import BatchNorm
 
 
@@ -24,6 +25,9 @@ class Layer(nn.Module):
         self.bias = None if synapses.bias is None else nn.Parameter(torch.tensor(synapses.bias))
         self.norm = None if norm is None else BatchNorm(norm)
         self.bits: int | None = None  # the precision that folded weights are rounded to
+        self.others: list[Layer] = []
+        self.leads = True  # of the layers that share a batch norm, only the first does, and delivers the bias
+        self.in_loop = False
         self.sliding, self.suits_kernel = None, False
         if isinstance(synapses, Conv):
             self.sliding = synapses.stride, synapses.padding, synapses.dilation
@@ -36,6 +40,12 @@ class Layer(nn.Module):
         weight, bias = to_array(self.weight), None if self.bias is None else to_array(self.bias)
         return Conv(weight, bias, *self.sliding) if self.sliding else Dense(weight, bias)
 
+    def share_norm(self, others: Sequence["Layer"]) -> None:
+        """Makes the batch norm one of the sum of these synapses and the others. This layer then computes them all."""
+        self.others = list(others)
+        for other in others:
+            other.norm, other.leads = self.norm, False
+
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weight and the bias with the running batch norm folded in."""
         weight: Tensor = self.weight
@@ -43,7 +53,8 @@ class Layer(nn.Module):
         if self.norm is not None:
             scale = self.norm.scale()
             weight = weight * scale.view(-1, *[1] * (weight.ndim - 1))
-            bias = self.norm.bias - self.norm.running_mean * scale
+            if self.leads:
+                bias = self.norm.bias - self.norm.running_mean * scale
         if self.bits is not None:  # gradients pass straight through the rounding
             weight = round_to_bits(weight.detach(), self.bits) + (weight - weight.detach())
         return weight, bias
@@ -51,11 +62,12 @@ class Layer(nn.Module):
     @torch.no_grad()
     def fix_rounding(self) -> None:
         """Makes the rounded weights the layer's own. Batch norm stays, rescaled so that its factor is exactly 1."""
-        if self.bits is None:
+        if self.bits is None or not self.leads:
             return
-        weight, bias = self.folded()
-        self.weight.copy_(weight)
-        self.bits = None
+        bias = self.folded()[1]
+        for layer in (self, *self.others):
+            layer.weight.copy_(layer.folded()[0])
+            layer.bits = None
         if norm := self.norm:
             scale = norm.scale()
             norm.running_mean *= scale
@@ -63,28 +75,42 @@ class Layer(nn.Module):
             norm.weight.copy_((norm.running_var + norm.eps).sqrt())
             norm.bias.copy_(bias + norm.running_mean)
 
-    def forward(self, x: Tensor, binary: bool = False) -> Tensor:
-        """What the synapses deliver, normalised. `binary` means that x holds only 0 and 1, and is on the CPU."""
-        if self.norm is not None and self.training:
-            weighted = self._weighted_sum(x, self.weight, binary)
-            if binary:
-                return Normalise.apply(weighted, self.norm.weight, self.norm.bias, self.norm.track(weighted))
-            return self.norm(weighted.flatten(0, -2)).view_as(weighted)
-        weight, bias = self.folded()
-        return self._weighted_sum(x, weight, binary) + bias
+    def forward(self, *xs: Tensor, binary: bool = False) -> Tensor:
+        """What the synapses deliver, normalised. There is one x for this layer, and one for each of the `others`.
 
-    def fire(self, x: Tensor, binary: bool, shortcut: Tensor | None, neuron: Neuron, steps: int) -> Tensor:
-        """The spikes of the neurons behind these synapses, from the CPU kernels."""
-        if self.norm is None or not self.training:
-            weight, bias = self.folded()
-            return FusedNeuron.apply(
-                self._weighted_sum(x, weight, binary), None, bias, shortcut, None, neuron, steps
-            )
-        weighted = self._weighted_sum(x, self.weight, binary)
-        statistics = self.norm.track(weighted)
-        return FusedNeuron.apply(
-            weighted, self.norm.weight, self.norm.bias, shortcut, statistics, neuron, steps
+        `binary` means that they hold only 0 and 1, and are on the CPU.
+        """
+        weighted, bias = self._weigh(xs, binary)
+        if self.norm is None or not self._measures:
+            return weighted + bias
+        if binary:
+            return Normalise.apply(weighted, self.norm.weight, bias, self.norm.track(weighted))
+        return self.norm(weighted.flatten(0, -2)).view_as(weighted)
+
+    def drive(self, *xs: Tensor, binary: bool = False) -> Drive:
+        """The same, with the batch norm and the bias left for the neurons' CPU kernel to apply."""
+        weighted, bias = self._weigh(xs, binary)
+        if self.norm is None or not self._measures:
+            return Drive(weighted, bias)
+        return Drive(weighted, bias, self.norm.weight, self.norm.track(weighted))
+
+    @property
+    def _measures(self) -> bool:
+        """Whether batch norm takes the batch's statistics. In a loop, later steps' are not known yet."""
+        return self.training and not self.in_loop
+
+    def _weigh(self, xs: Sequence[Tensor], binary: bool) -> tuple[Tensor, Tensor]:
+        layers = self, *self.others
+        if self.norm is not None and self._measures:
+            weights, biases = [layer.weight for layer in layers], [self.norm.bias]
+        else:
+            weights, biases = zip(*(layer.folded() for layer in layers), strict=True)  # type: ignore[assignment]
+        if self.others and all(x.ndim == 3 for x in xs):  # one large product is quicker than several
+            return multiply(torch.cat(xs, -1), torch.cat(weights, 1)).float(), biases[0]
+        first, *rest = (
+            each._weighted_sum(*pair, binary) for each, *pair in zip(layers, xs, weights, strict=True)
         )
+        return sum(rest, first), biases[0]
 
     def _weighted_sum(self, x: Tensor, weight: Tensor, binary: bool) -> Tensor:
         if self.sliding is None:

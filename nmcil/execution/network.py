@@ -10,6 +10,7 @@ from export.model import INPUT, Dense, Graph, Shape, Sum
 from hw_sim.errors import InputError
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.layer import Layer, to_array
+from nmcil.execution.schedule import State
 from nmcil.execution.trunk import Trunk, trunk_of
 
 
@@ -68,7 +69,24 @@ class Network(nn.Module):
         return graph.finish(graph.add("join", Sum(), *shares))
 
     def features(self, samples: Tensor | np.ndarray) -> Tensor:
-        """[steps, batch, features]. An array, such as `InputFormat.preprocess` gives, is copied to the device."""
+        """[steps, batch, features]"""
+        samples = self._checked(samples)
+        return torch.cat([extractor(samples) for extractor in self.branches], dim=-1)
+
+    def forward(self, samples: Tensor | np.ndarray) -> Tensor:
+        return self.classifier(self.features(samples)).float()
+
+    def step(
+        self, frames: Tensor | np.ndarray, state: list[State] | None = None
+    ) -> tuple[Tensor, list[State]]:
+        """The logits for the next piece of a stream, and the state to go on from, as in `Extractor.step`."""
+        frames, state = self._checked(frames), state or [{} for _ in self.branches]
+        pieces = [extractor.step(frames, own) for extractor, own in zip(self.extractors, state, strict=True)]
+        features = torch.cat([outputs for outputs, _ in pieces], dim=-1)
+        return self.classifier(features).float(), [own for _, own in pieces]
+
+    def _checked(self, samples: Tensor | np.ndarray) -> Tensor:
+        """An array, such as `InputFormat.preprocess` gives, is copied to the device."""
         if isinstance(samples, np.ndarray):
             samples = torch.from_numpy(samples.astype(np.float32)).to(self.classifier.weight.device)
         if (shape := self.input_shape) not in (samples.shape[1:], samples.shape[2:]):
@@ -77,10 +95,7 @@ class Network(nn.Module):
                 f"The network takes samples [batch, {axes}] or frames [batch, steps, {axes}], "
                 f"not {list(samples.shape)}."
             )
-        return torch.cat([extractor(samples) for extractor in self.branches], dim=-1)
-
-    def forward(self, samples: Tensor | np.ndarray) -> Tensor:
-        return self.classifier(self.features(samples)).float()
+        return samples
 
 
 def linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:

@@ -1,50 +1,89 @@
-"""The neuron in plain torch. It is the reference for the fused kernels."""
+"""A layer of neurons, and its rule in plain torch, which is the reference for the fused kernels."""
 
 import functools
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from export.model import Neuron
 
-
-def fire(neuron: Neuron, currents: Tensor) -> Tensor:
-    """Currents [steps, ...] to the neurons' outputs of the same shape, starting from rest."""
-    if neuron.kind == "relu":
-        return currents.relu()
-    if len(currents) == 1 and neuron.spiking:  # with no next step, there is no state to keep
-        return SpikeCount.apply(_floored(neuron, currents), neuron.threshold, neuron.max_spikes)
-    if currents.is_cuda and neuron.simple and 0 < neuron.decay < 1 and has_fused_kernel(currents.device):
-        return spikingjelly_lif(neuron, currents)
-    filtered = membrane = torch.zeros_like(currents[0])
-    outputs = []
-    for current in currents:
-        output, filtered, membrane = neuron_step(neuron, current, filtered, membrane)
-        outputs.append(output)
-    return torch.stack(outputs)
+LEARNT = "decay", "synaptic_decay"
+DECAY_RANGE = 0.01, 0.99  # a learnt decay stays where its time constant is finite, and a stream is forgotten
 
 
-def neuron_step(
-    neuron: Neuron, current: Tensor, filtered: Tensor, membrane: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """One step of the rule in `Neuron`: the output, the filtered current, and the membrane after reset.
+class Neurons(nn.Module):
+    """A `Neuron` node. Decays that are one a neuron are learnt.
 
-    Gradients flow through the reset, unless it wipes out several spikes' worth at once.
+    Its state is [2, batch, ..., channels]: the filtered current, and the membrane after reset.
     """
-    filtered = neuron.synaptic_decay * filtered + current if neuron.synaptic_decay else current
-    membrane = _floored(neuron, neuron.decay * membrane + filtered)
-    if not neuron.spiking:
-        return membrane, filtered, membrane
-    spikes = SpikeCount.apply(membrane, neuron.threshold, neuron.max_spikes)
-    if neuron.drop:
-        return spikes, filtered, membrane - spikes * neuron.drop
-    return spikes, filtered, membrane * (1 - spikes if neuron.max_spikes == 1 else spikes == 0)
 
+    decay: Tensor | float
+    synaptic_decay: Tensor | float
+    threshold: Tensor | float
 
-def _floored(neuron: Neuron, membrane: Tensor) -> Tensor:
-    return membrane if neuron.floor is None else torch.where(membrane < neuron.floor, neuron.floor, membrane)
+    def __init__(self, neuron: Neuron) -> None:
+        super().__init__()
+        self.rule = neuron
+        for name in (*LEARNT, "threshold"):
+            if name in neuron.arrays:
+                values = torch.tensor(neuron.arrays[name]).movedim(0, -1).contiguous()
+                setattr(self, name, nn.Parameter(values) if name in LEARNT else nn.Buffer(values))
+            else:
+                setattr(self, name, getattr(neuron, name))
+
+    def node(self) -> Neuron:
+        """The neurons with their constants as they stand."""
+        arrays = {
+            name: getattr(self, name).movedim(-1, 0).numpy(force=True).copy() for name in self.rule.arrays
+        }
+        return replace(self.rule, **arrays)
+
+    @torch.no_grad()
+    def limit_decays(self) -> None:
+        for decay in self.parameters():
+            if decay.requires_grad:
+                decay.clamp_(*DECAY_RANGE)
+
+    def forward(self, currents: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """The outputs for currents [steps, ...], and the next state. With no state, it runs from rest."""
+        rule = self.rule
+        if rule.kind == "relu":
+            return currents.relu(), state
+        suits_gpu_kernel = currents.is_cuda and len(currents) > 1 and rule.simple and 0 < rule.decay < 1
+        if state is None and suits_gpu_kernel and has_fused_kernel(currents.device):
+            return spikingjelly_lif(rule, currents), None
+        filtered, membrane = (0.0, 0.0) if state is None else state
+        outputs = []
+        for current in currents:
+            output, filtered, membrane = self._step(current, filtered, membrane)
+            outputs.append(output)
+        return torch.stack(outputs), None if state is None else torch.stack([filtered, membrane])
+
+    def _step(self, current: Tensor, filtered: Any, membrane: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Gradients flow through the reset, unless it wipes out several spikes' worth at once."""
+        rule = self.rule
+        filters = isinstance(self.synaptic_decay, Tensor) or self.synaptic_decay
+        filtered = self.synaptic_decay * filtered + current if filters else current
+        membrane = self.decay * membrane + filtered
+        if rule.floor is not None:
+            membrane = torch.where(membrane < rule.floor, rule.floor, membrane)
+        if not rule.spiking:
+            return membrane, filtered, membrane
+        spikes = SpikeCount.apply(membrane, self.threshold, rule.max_spikes)
+        if rule.reset != "zero":
+            return spikes, filtered, membrane - spikes * self.drop()
+        return spikes, filtered, membrane * (1 - spikes if rule.max_spikes == 1 else spikes == 0)
+
+    def drop(self) -> Tensor | float:
+        """`Neuron.drop` for the constants as they stand. No gradient passes through it."""
+        if self.rule.reset != "delayed":
+            return self.threshold if self.rule.reset == "subtract" else 0.0
+        if not self.rule.arrays:
+            return self.threshold / self.decay
+        return torch.div(torch.as_tensor(self.threshold), self.decay).detach()
 
 
 class SpikeCount(torch.autograd.Function):
@@ -55,13 +94,13 @@ class SpikeCount(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, membrane: Tensor, threshold: float, most: int) -> Tensor:
+    def forward(ctx: Any, membrane: Tensor, threshold: Tensor | float, most: int) -> Tensor:
         ctx.save_for_backward(membrane)
         ctx.threshold, ctx.most = threshold, most
         if most == 1:
             return (membrane >= threshold).to(membrane.dtype)
         # Dividing by a tensor: a GPU would multiply by the rounded reciprocal of a number.
-        return (membrane / membrane.new_full((), threshold)).floor_().clamp_(0, most)
+        return (membrane / (threshold * membrane.new_ones(()))).floor_().clamp_(0, most)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from export.model import Graph
 from nmcil.execution.extractor import Extractor
+from nmcil.execution.schedule import State
 
 
 class Trunk:
@@ -53,8 +54,8 @@ class TrunkExtractor(Extractor):
         super().__init__(graph, 1)
         self.trunk = trunk
 
-    def activity(self, samples: Tensor) -> Iterator[tuple[str, Tensor]]:
-        return super().activity(self.trunk(samples))
+    def activity(self, samples: Tensor, state: State | None = None) -> Iterator[tuple[str, Tensor]]:
+        return super().activity(self.trunk(samples), state)
 
 
 def make_extractor(graph: Graph, time_steps: int, trunk: Trunk | None) -> Extractor:

@@ -12,6 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 from hw_sim.errors import InputError
 from nmcil.config.settings import Settings
 from nmcil.execution.extractor import Extractor
+from nmcil.execution.neuron import Neurons
+from nmcil.execution.schedule import State
 from nmcil.loop.curves import EpochMeter
 from nmcil.loop.processes import Processes
 
@@ -46,6 +48,13 @@ def mixed_precision(settings: Settings, device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def _carries(settings: Settings, extractor: Extractor) -> bool:
+    """Whether a batch starts from the state that the last one left, as on a device that is never reset."""
+    if settings.carry_state is None:
+        return extractor.has_delays or settings.chip == "speck"
+    return settings.carry_state
+
+
 class _Loss(nn.ModuleList):
     """DistributedDataParallel wants one forward pass a step, and a method's loss may make several."""
 
@@ -69,6 +78,10 @@ class Optimiser:
         self.bfloat16 = mixed_precision(settings, self.device)
         self.evaluate: nn.Module = _Loss(modules)
         self.extractors = [module for module in self.evaluate.modules() if isinstance(module, Extractor)]
+        self.neurons = [module for module in self.evaluate.modules() if isinstance(module, Neurons)]
+        self.carried: dict[Extractor, State] = {
+            each: {} for each in self.extractors if _carries(settings, each)
+        }
         trained = (
             [weight for weight in each.parameters() if weight.requires_grad] for each in self.extractors
         )
@@ -95,7 +108,7 @@ class Optimiser:
             self.settings, self.task, progress
         )
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            value = self.evaluate(self._with_firing_penalty, loss, *arguments)
+            value = self.evaluate(self._penalised_loss, loss, *arguments)
         self.inner.zero_grad()
         value.backward()
         self.meter.add("loss", value)
@@ -106,25 +119,29 @@ class Optimiser:
         if self.device.type != "cuda" or len(self.unchecked) == UNCHECKED_GPU_STEPS:
             self._check()
         self.inner.step()
+        for neurons in self.neurons:
+            neurons.limit_decays()
         self.epoch_steps += 1
 
     def end_epoch(self) -> None:
         self.epoch_steps = 0
+        for state in self.carried.values():  # so that a checkpoint need not hold it
+            state.clear()
         self._check()
 
-    def _with_firing_penalty(self, loss: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    def _penalised_loss(self, loss: Callable[..., Tensor], *arguments: Any) -> Tensor:
         """The loss, plus `firing_penalty` times the spikes that the mean neuron fires for a sample."""
         penalty = self.settings.firing_penalty
-        if not penalty and (self.epoch_steps % WATCHED_STEPS or self.settings.neuron == "relu"):
-            return loss(*arguments)
+        watches = penalty or (self.epoch_steps % WATCHED_STEPS == 0 and self.settings.neuron != "relu")
         layers: list[Tensor] = []
         try:
             for extractor in self.extractors:
-                extractor.watcher = layers.append
+                extractor.watcher = layers.append if watches else None
+                extractor.carried = self.carried.get(extractor)
             value = loss(*arguments)
         finally:
             for extractor in self.extractors:
-                extractor.watcher = None
+                extractor.watcher = extractor.carried = None
         if not layers:
             return value
         spikes = torch.stack([layer.sum(dtype=torch.float32) for layer in layers]).sum()

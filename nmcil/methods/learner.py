@@ -81,7 +81,7 @@ class Learner(ABC):
         )
 
     def time_steps(self) -> int:
-        return self.x.shape[1] if self.inputs.form.kind == "events" else self.settings.time_steps
+        return self.x.shape[1] if self.x.ndim > len(self.inputs.form.shape) + 1 else self.settings.time_steps
 
     def groups(self) -> Tensor:
         """For each of the task's samples, a number below their count, which it shares with its relatives."""
@@ -117,7 +117,7 @@ class Learner(ABC):
             )
         is_alone = self.settings.batch_size == 1 and not self.batches_with_replay
         has_flat_norm = any(graph.size(each) == graph.shapes[each][0] for each in graph.of(Norm))
-        if is_alone and self.inputs.form.kind == "analog" and has_flat_norm:
+        if is_alone and self.x.ndim == len(self.inputs.form.shape) + 1 and has_flat_norm:
             raise InputError(
                 f"With a batch_size of 1, the batch norm of {name} would erase each sample. "
                 "Raise batch_size, or set batch_norm to false."

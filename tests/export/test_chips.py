@@ -26,11 +26,9 @@ from export.model.metadata import Conversion, Metadata
 from export.model.trace import Batch
 from nmcil import InputError
 from nmcil.backbones.builder import Builder
-from nmcil.backbones.chips import MOST_CLASSES, SPECK_WIDTH, XYLO_WIDTH, as_on_chip, speck, xylo
+from nmcil.backbones.chips import MOST_CLASSES, SPECK_WIDTH, XYLO_WIDTH, speck, xylo
 from nmcil.config.resolve import resolve_settings
 from nmcil.data import InputFormat
-from nmcil.execution.extractor import Extractor
-from nmcil.execution.network import Network, linear
 from nmcil.measuring.pricing import tuning
 from nmcil.measuring.trained import Trained
 
@@ -170,14 +168,6 @@ def test_speck_is_measured_with_no_reset_and_needs_its_floors_for_that(runs, tmp
     (folder / "speck.json").write_text(json.dumps(description))
     from_rest = SpeckFolder(folder).trace(Batch(data["x_test"])).logits.argmax(1) == data["y_test"]
     assert with_floors >= 85 and 100 * from_rest.mean() - nmcil.evaluate(folder, data)["accuracy"] > 20
-
-
-def test_in_training_a_sample_starts_from_the_membranes_of_the_one_before_it():
-    graph = small_model((1,), Dense(full(1, 1, value=0.25)), replace(IF, floor=0)).graph
-    network = as_on_chip(Network([Extractor(graph, 1)], linear(torch.ones(1, 1))))
-    counts = torch.tensor([3.0, 1, 2]).view(3, 1, 1)
-    assert network.train()(counts).ravel().tolist() == [0, 1, 0]
-    assert not network.eval()(counts).any()
 
 
 @both_chips

@@ -13,18 +13,18 @@ from export.model import Neuron
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.kernels.affine import moments
 from nmcil.execution.kernels.conv import SpikeConv
-from nmcil.execution.kernels.fused import FusedNeuron
-from nmcil.execution.neuron import fire as fire_in_torch
-from nmcil.execution.neuron import spikingjelly_lif
+from nmcil.execution.kernels.fused import Drive
+from nmcil.execution.kernels.fused import fire as fire_in_kernel
+from nmcil.execution.neuron import Neurons, spikingjelly_lif
 
 
 def fused(currents, neuron, steps=None):
     bias = torch.zeros(currents.shape[-1])
-    return FusedNeuron.apply(currents, None, bias, None, None, neuron, steps or len(currents))
+    return fire_in_kernel(Neurons(neuron), Drive(currents, bias), steps or len(currents))
 
 
 def plain(currents, neuron):
-    return fire_in_torch(neuron, currents)
+    return Neurons(neuron)(currents)[0]
 
 
 def grid_currents(steps=6):
@@ -181,7 +181,7 @@ def test_the_neuron_in_bfloat16_is_the_float32_one_with_its_gradient_rounded(sto
     currents, upstream = torch.randn(stored_steps, 300, 37).bfloat16(), torch.randn(4, 300, 37).bfloat16()
     results = []
     for x in (currents.clone().requires_grad_(), currents.float().requires_grad_()):
-        spikes = FusedNeuron.apply(x, None, torch.full((37,), 0.3), None, None, Neuron(), 4)
+        spikes = fire_in_kernel(Neurons(Neuron()), Drive(x, torch.full((37,), 0.3)), 4)
         assert spikes.dtype == x.dtype
         (gradient,) = torch.autograd.grad(spikes, x, upstream.to(x.dtype))
         results.append([spikes.float(), gradient.bfloat16(), *moments(x)])
@@ -195,7 +195,9 @@ def test_a_layer_in_mixed_precision_equals_the_plain_one_up_to_rounding():
     spikes = (torch.rand(3, 8, 7, 7, 6) < 0.3).float().requires_grad_()
     shortcut = (torch.rand(3, 8, 7, 7, 10) < 0.3).float().requires_grad_()
     with torch.autocast("cpu", torch.bfloat16):
-        mixed = layer.fire(spikes, True, shortcut, Neuron(), 3)
+        mixed = fire_in_kernel(
+            Neurons(Neuron()), layer.drive(spikes, binary=True)._replace(shortcut=shortcut), 3
+        )
     whole = plain(layer(spikes) + shortcut, Neuron())
     assert mixed.dtype == torch.bfloat16
     assert torch.equal(mixed.float(), whole)

@@ -97,8 +97,8 @@ def tiled(*rows: ndarray) -> ndarray:
 
 
 def per_channel(sums: ndarray, channels: int) -> ndarray:
-    """[parts, 2, tile] to [2, channels]."""
-    return np.add.reduce(np.add.reduce(sums, 0, np.float64).reshape(2, -1, channels), 1)
+    """[parts, rows, tile] to [rows, channels]."""
+    return np.add.reduce(np.add.reduce(sums, 0, np.float64).reshape(sums.shape[1], -1, channels), 1)
 
 
 def _channel_sums(x: Tensor, y: Tensor) -> ndarray:

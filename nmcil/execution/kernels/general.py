@@ -1,6 +1,8 @@
-"""Every other spiking neuron, with the arguments of `simple`.
+"""Any spiking neuron, over all steps. Arrays are [steps, values], and a tile holds whole samples or pixels.
 
-`neuron` holds decay, threshold, drop (0 for a reset to zero), max_spikes, synaptic_decay and floor.
+The rows of `constants` are named below, and are as long as a tile. `rule` holds max_spikes and the floor.
+`state` has a row for the filtered current, the membrane and, in a loop, the last spikes. Empty, it stands for rest.
+`feedback` is the weights from the layer's last spikes to itself, or empty.
 """
 
 import numpy as np
@@ -11,96 +13,167 @@ from nmcil.execution.kernels.halves import load, store
 from nmcil.execution.kernels.team import shared_kernel
 from nmcil.execution.kernels.tiles import ONE, ZERO, tiles
 
+SCALE, SHIFT, DECAY, SYNAPTIC_DECAY, THRESHOLD, DROP = range(6)
 
-@njit(cache=True, inline="always", error_model="numpy")
-def _count(membrane: np.float32, threshold: np.float32, most: np.float32) -> np.float32:
-    return min(max(np.floor(membrane / threshold), ZERO), most)
+
+@njit(cache=True)
+def _begin(state: ndarray, start: int, out: ndarray) -> None:
+    for row in range(len(out)):
+        values, target = state[row, start:] if row < len(state) else state.ravel(), out[row]
+        for i in range(len(target)):
+            target[i] = values[i] if i < len(values) else ZERO
 
 
 @njit(cache=True, error_model="numpy")
-def _integrate(
-    x: ndarray, shortcut: ndarray, affine: ndarray, neuron: ndarray, start: int, state: ndarray, out: ndarray
+def _advance(
+    x: ndarray,
+    shortcut: ndarray,
+    constants: ndarray,
+    rule: ndarray,
+    before: ndarray,
+    after: ndarray,
+    spikes: ndarray,
 ) -> None:
-    """One tile's membranes before the floor and the reset, into `out`. `state` is room for three rows."""
-    decay, threshold, drop, most, synaptic_decay, floor = neuron
-    scale, shift, stop = affine[0], affine[1], start + affine.shape[1]
-    current, filtered, kept = state[0], state[1], state[2]
-    for i in range(len(kept)):
-        filtered[i], kept[i] = ZERO, ZERO
-    for step in range(len(out)):
-        values, raw = x[step % len(x), start:stop], out[step]
-        for i in range(len(values)):
-            current[i] = load(values, i) * scale[i] + shift[i]
-        if len(shortcut):
-            bypass = shortcut[step % len(x), start:stop]
-            for i in range(len(values)):
-                current[i] += load(bypass, i)
-        for i in range(len(values)):
-            filtered[i] = synaptic_decay * filtered[i] + current[i]
-        for i in range(len(values)):
-            raw[i] = decay * kept[i] + filtered[i]
-        if step + 1 < len(out):
-            for i in range(len(values)):
-                membrane = max(raw[i], floor)
-                spikes = _count(membrane, threshold, most)
-                kept[i] = membrane - spikes * drop if drop or not spikes else ZERO
+    """One step of a tile, from the state `before` to the state `after`."""
+    scale, shift, decay, synaptic_decay = (
+        constants[SCALE],
+        constants[SHIFT],
+        constants[DECAY],
+        constants[SYNAPTIC_DECAY],
+    )
+    threshold, drop, most, floor = constants[THRESHOLD], constants[DROP], rule[0], rule[1]
+    old_filtered, old_membrane, filtered, membrane = before[0], before[1], after[0], after[1]
+    if len(shortcut):
+        for i in range(len(x)):
+            filtered[i] = (
+                load(x, i) * scale[i] + shift[i] + load(shortcut, i) + synaptic_decay[i] * old_filtered[i]
+            )
+    else:
+        for i in range(len(x)):
+            filtered[i] = load(x, i) * scale[i] + shift[i] + synaptic_decay[i] * old_filtered[i]
+    for i in range(len(x)):
+        membrane[i] = max(decay[i] * old_membrane[i] + filtered[i], floor)
+    for i in range(len(x)):
+        value, lost = membrane[i], drop[i]
+        count = min(max(np.floor(value / threshold[i]), ZERO), most)
+        spikes[i], membrane[i] = count, value - count * lost if lost or not count else ZERO
 
 
 @shared_kernel
 def fire(
-    x: ndarray, shortcut: ndarray, affine: ndarray, neuron: ndarray, spikes: ndarray, part: int, parts: int
+    x: ndarray,
+    shortcut: ndarray,
+    constants: ndarray,
+    rule: ndarray,
+    state: ndarray,
+    feedback: ndarray,
+    spikes: ndarray,
+    part: int,
+    parts: int,
 ) -> None:
-    tile, threshold, most = affine.shape[1], neuron[1], neuron[3]
-    state, membranes = np.empty((3, tile), np.float32), np.empty((len(spikes), tile), np.float32)
+    """Fills `spikes` and updates `state`. What the `feedback` [in, out] delivers is added to the `shortcut`."""
+    tile, width = constants.shape[1], len(feedback)
+    states, echo = np.empty((2, 3, tile), np.float32), np.empty(tile, np.float32)
     for start in tiles(x.shape[1], tile, part, parts):
-        _integrate(x, shortcut, affine, neuron, start, state, membranes)
+        stop = min(start + tile, x.shape[1])
+        _begin(state, start, states[0])
         for step in range(len(spikes)):
-            out, membrane = spikes[step, start : start + tile], membranes[step]
+            before, after = states[step % 2], states[1 - step % 2]
+            bypass = shortcut[step % len(x), start:stop] if len(shortcut) else shortcut.ravel()
+            if width:
+                np.dot(
+                    before[2, : stop - start].reshape(-1, width),
+                    feedback,
+                    echo[: stop - start].reshape(-1, width),
+                )
+                for i in range(len(bypass)):
+                    store(bypass, i, load(bypass, i) + echo[i])
+            counts, out = after[2], spikes[step, start:stop]
+            _advance(x[step % len(x), start:stop], bypass, constants, rule, before, after, counts)
             for i in range(len(out)):
-                store(out, i, _count(membrane[i], threshold, most))
+                store(out, i, counts[i])
+        for row in range(len(state)):
+            last, out_state = states[len(spikes) % 2, row], state[row, start:stop]
+            for i in range(len(out_state)):
+                out_state[i] = last[i]
 
 
 @shared_kernel
 def fire_backward(
     x: ndarray,
     shortcut: ndarray,
-    affine: ndarray,
-    neuron: ndarray,
+    constants: ndarray,
+    rule: ndarray,
+    state: ndarray,
+    feedback: ndarray,
     spike_grad: ndarray,
     current_grad: ndarray,
     sums: ndarray,
     part: int,
     parts: int,
 ) -> None:
-    tile = sums.shape[2]
-    steps, decay, threshold, drop = len(spike_grad), neuron[0], neuron[1], neuron[2]
-    most, synaptic_decay, floor = neuron[3], neuron[4], neuron[5]
-    slope = ONE if most == ONE else ONE / threshold
-    state, membranes = np.empty((3, tile), np.float32), np.empty((steps, tile), np.float32)
-    carried, filtered, total = state[0], state[1], state[2]
+    """Fills `current_grad`, which is summed over the steps if x is static. Here `feedback` is [out, in].
+
+    `sums` get those of that gradient, and of it times x. If they have four rows, the decays' gradients follow.
+    """
+    steps, tile, width = len(spike_grad), constants.shape[1], len(feedback)
+    decay, synaptic_decay, threshold, drop = (
+        constants[DECAY],
+        constants[SYNAPTIC_DECAY],
+        constants[THRESHOLD],
+        constants[DROP],
+    )
+    most, floor = rule[0], rule[1]
+    states, rows = np.empty((steps + 1, 2, tile), np.float32), np.empty((5, tile), np.float32)
+    membrane_grad, filtered_grad, total, echo, raw = rows[0], rows[1], rows[2], rows[3], rows[4]
     first, second = sums[part, 0], sums[part, 1]
     for start in tiles(x.shape[1], tile, part, parts):
-        _integrate(x, shortcut, affine, neuron, start, state, membranes)
-        for i in range(tile):
-            carried[i], filtered[i], total[i] = ZERO, ZERO, ZERO
+        stop = min(start + tile, x.shape[1])
+        size = stop - start
+        _begin(state, start, states[0])
+        for step in range(steps):
+            bypass = shortcut[step % len(x), start:stop] if len(shortcut) else shortcut.ravel()
+            _advance(
+                x[step % len(x), start:stop], bypass, constants, rule, states[step], states[step + 1], raw
+            )
+        rows[:] = ZERO
         for step in range(steps - 1, -1, -1):
-            incoming, raw = spike_grad[step, start : start + tile], membranes[step]
-            for i in range(len(incoming)):
-                membrane, future = max(raw[i], floor), decay * carried[i]
-                outside = membrane - min(max(membrane, threshold), most * threshold)
-                surrogate = max(ZERO, ONE - abs(outside)) * slope
-                lost = drop if drop else membrane if most == ONE else ZERO  # to one more spike
-                kept = future if drop or membrane < threshold else ZERO
-                through = (load(incoming, i) - future * lost) * surrogate + kept
-                carried[i] = through if raw[i] >= floor else ZERO
-            for i in range(len(incoming)):
-                filtered[i] = synaptic_decay * filtered[i] + carried[i]
-            for i in range(len(incoming)):
-                total[i] = filtered[i] + (total[i] if len(x) == 1 else ZERO)
+            incoming, filtered = spike_grad[step, start:stop], states[step + 1, 0]
+            old_filtered, old_membrane = states[step, 0], states[step, 1]
+            if width:
+                np.dot(filtered_grad[:size].reshape(-1, width), feedback, echo[:size].reshape(-1, width))
+            for i in range(size):
+                raw[i] = decay[i] * old_membrane[i] + filtered[i]
+            for i in range(size):
+                membrane, future, level, lost = (
+                    max(raw[i], floor),
+                    decay[i] * membrane_grad[i],
+                    threshold[i],
+                    drop[i],
+                )
+                outside = membrane - min(max(membrane, level), most * level)
+                surrogate = max(ZERO, ONE - abs(outside)) / (ONE if most == ONE else level)
+                kept = future if lost or membrane < level else ZERO
+                lost = lost if lost else membrane if most == ONE else ZERO  # to one more spike
+                through = (load(incoming, i) + echo[i] - future * lost) * surrogate + kept
+                membrane_grad[i] = through if raw[i] >= floor else ZERO
+            for i in range(size):
+                filtered_grad[i] = synaptic_decay[i] * filtered_grad[i] + membrane_grad[i]
+            if sums.shape[1] == 4:
+                decay_grad, synaptic_decay_grad = sums[part, 2], sums[part, 3]
+                for i in range(size):
+                    decay_grad[i] += membrane_grad[i] * old_membrane[i]
+                for i in range(size):
+                    synaptic_decay_grad[i] += filtered_grad[i] * old_filtered[i]
+            finished = filtered_grad
+            if len(x) == 1:
+                finished = total
+                for i in range(size):
+                    total[i] += filtered_grad[i]
             if step < len(x):
-                values, out = x[step, start : start + tile], current_grad[step, start : start + tile]
-                for i in range(len(out)):
-                    store(out, i, total[i])
-                for i in range(len(out)):
-                    first[i] += total[i]
-                    second[i] += total[i] * load(values, i)
+                values, out = x[step, start:stop], current_grad[step, start:stop]
+                for i in range(size):
+                    store(out, i, finished[i])
+                for i in range(size):
+                    first[i] += finished[i]
+                    second[i] += finished[i] * load(values, i)

@@ -1,20 +1,24 @@
-"""The simple neuron: one spike, and a reset to zero. `neuron` holds the decay and the threshold."""
+"""The simple neuron: one spike, and a reset to zero. It has the arguments of `general`, and no state."""
 
 import numpy as np
 from numba import njit
 from numpy import ndarray
 
+from nmcil.execution.kernels.general import DECAY, SCALE, SHIFT, THRESHOLD
 from nmcil.execution.kernels.halves import load, store
 from nmcil.execution.kernels.team import shared_kernel
 from nmcil.execution.kernels.tiles import ONE, ZERO, tiles
 
 
 @njit(cache=True)
-def _integrate(
-    x: ndarray, shortcut: ndarray, affine: ndarray, neuron: ndarray, start: int, out: ndarray
-) -> None:
+def _integrate(x: ndarray, shortcut: ndarray, constants: ndarray, start: int, out: ndarray) -> None:
     """One tile's membranes before reset, into out[1:]. out[0] is the resting state."""
-    scale, shift, decay, threshold = affine[0], affine[1], neuron[0], neuron[1]
+    scale, shift, decay, threshold = (
+        constants[SCALE],
+        constants[SHIFT],
+        constants[DECAY, 0],
+        constants[THRESHOLD, 0],
+    )
     stop = start + len(scale)
     for step in range(len(out) - 1):
         values, before, after = x[step % len(x), start:stop], out[step], out[step + 1]
@@ -33,16 +37,18 @@ def _integrate(
 def fire(
     x: ndarray,
     shortcut: ndarray,
-    affine: ndarray,
-    neuron: ndarray,
+    constants: ndarray,
+    rule: ndarray,
+    state: ndarray,
+    feedback: ndarray,
     spikes: ndarray,
     part: int,
     parts: int,
 ) -> None:
-    tile, threshold = affine.shape[1], neuron[1]
+    tile, threshold = constants.shape[1], constants[THRESHOLD, 0]
     membranes = np.zeros((len(spikes) + 1, tile), np.float32)
     for start in tiles(x.shape[1], tile, part, parts):
-        _integrate(x, shortcut, affine, neuron, start, membranes)
+        _integrate(x, shortcut, constants, start, membranes)
         for step in range(len(spikes)):
             out, membrane = spikes[step, start : start + tile], membranes[step + 1]
             for i in range(len(out)):
@@ -53,8 +59,10 @@ def fire(
 def fire_backward(
     x: ndarray,
     shortcut: ndarray,
-    affine: ndarray,
-    neuron: ndarray,
+    constants: ndarray,
+    rule: ndarray,
+    state: ndarray,
+    feedback: ndarray,
     spike_grad: ndarray,
     current_grad: ndarray,
     sums: ndarray,
@@ -63,12 +71,12 @@ def fire_backward(
 ) -> None:
     """Fills `current_grad` (summed over the steps if x is static), and the sums of it and of it times x."""
     tile = sums.shape[2]
-    steps, decay, threshold = len(spike_grad), neuron[0], neuron[1]
+    steps, decay, threshold = len(spike_grad), constants[DECAY, 0], constants[THRESHOLD, 0]
     membranes = np.zeros((steps + 3, tile), np.float32)
     membranes, carried, total = membranes[:-2], membranes[-2], membranes[-1]
     first, second = sums[part, 0], sums[part, 1]
     for start in tiles(x.shape[1], tile, part, parts):
-        _integrate(x, shortcut, affine, neuron, start, membranes)
+        _integrate(x, shortcut, constants, start, membranes)
         for i in range(tile):
             carried[i], total[i] = ZERO, ZERO
         for step in range(steps - 1, -1, -1):
