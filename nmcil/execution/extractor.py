@@ -110,7 +110,8 @@ class Extractor(nn.Module):
         if self.has_delays:
             x = x.expand(steps, *x.shape[1:])
         if state is None and self.carried is not None and self.training:
-            if not (state := self.carried):  # the first batch follows itself
+            state = self.carried
+            if not state:  # the first batch follows itself
                 with torch.no_grad():
                     _output(self._schedule.run(x, steps, state, kernels))
             state.update({name: _handed_on(each, len(samples)) for name, each in state.items()})

@@ -99,18 +99,14 @@ class Layer(nn.Module):
         """Whether batch norm takes the batch's statistics. In a loop, later steps' are not known yet."""
         return self.training and not self.in_loop
 
-    def _weigh(self, xs: Sequence[Tensor], binary: bool) -> tuple[Tensor, Tensor]:
-        layers = self, *self.others
-        if self.norm is not None and self._measures:
-            weights, biases = [layer.weight for layer in layers], [self.norm.bias]
-        else:
-            weights, biases = zip(*(layer.folded() for layer in layers), strict=True)  # type: ignore[assignment]
+    def _weigh(self, xs: tuple[Tensor, ...], binary: bool) -> tuple[Tensor, Tensor]:
+        weight, bias = (self.weight, self.norm.bias) if self.norm and self._measures else self.folded()
+        weights = [weight, *(other.weight if self._measures else other.folded()[0] for other in self.others)]
         if self.others and all(x.ndim == 3 for x in xs):  # one large product is quicker than several
-            return multiply(torch.cat(xs, -1), torch.cat(weights, 1)).float(), biases[0]
-        first, *rest = (
-            each._weighted_sum(*pair, binary) for each, *pair in zip(layers, xs, weights, strict=True)
-        )
-        return sum(rest, first), biases[0]
+            return multiply(torch.cat(xs, -1), torch.cat(weights, 1)).float(), bias
+        taps = zip([self, *self.others], xs, weights, strict=True)
+        first, *rest = (layer._weighted_sum(x, weight, binary) for layer, x, weight in taps)
+        return sum(rest, first), bias
 
     def _weighted_sum(self, x: Tensor, weight: Tensor, binary: bool) -> Tensor:
         if self.sliding is None:

@@ -55,14 +55,14 @@ class Neurons(nn.Module):
         suits_gpu_kernel = currents.is_cuda and len(currents) > 1 and rule.simple and 0 < rule.decay < 1
         if state is None and suits_gpu_kernel and has_fused_kernel(currents.device):
             return spikingjelly_lif(rule, currents), None
-        filtered, membrane = (0.0, 0.0) if state is None else state
+        filtered, membrane = currents.new_zeros(2) if state is None else state
         outputs = []
         for current in currents:
             output, filtered, membrane = self._step(current, filtered, membrane)
             outputs.append(output)
         return torch.stack(outputs), None if state is None else torch.stack([filtered, membrane])
 
-    def _step(self, current: Tensor, filtered: Any, membrane: Any) -> tuple[Tensor, Tensor, Tensor]:
+    def _step(self, current: Tensor, filtered: Tensor, membrane: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Gradients flow through the reset, unless it wipes out several spikes' worth at once."""
         rule = self.rule
         filters = isinstance(self.synaptic_decay, Tensor) or self.synaptic_decay
