@@ -1,5 +1,7 @@
 """From a rounded graph to a program: which nodes are fused into a layer, and in what unit it counts."""
 
+import contextlib
+import itertools
 import math
 from dataclasses import replace
 
@@ -16,26 +18,24 @@ from export.backends.c.neurons import (
 )
 from export.backends.c.program import LIMIT, Layer, Map, Program, Term, Unfit, padded, sides
 from export.backends.c.terms import conv_term, dense_terms, divides_exactly, pool_term, shortcut_term
-from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum, Synapses
+from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Sum, Synapses
 from export.model.format import InputFormat
 from export.model.rounding import grid_exponent
 
-OPEN_ENDED_STEPS = (1000, 500, 250, 100, 30)  # the limits to try where a graph does not say how long it runs
+OPEN_ENDED_STEPS = (1000, 500, 250, 100, 30)  # to choose units for, where the input has no natural end
 FINEST_LOGIT_EXPONENT = -45  # what the host program can print
 SMALL_COUNT = 127
 
 
 def compile_graph(graph: Graph, form: InputFormat | None, steps: int | None) -> Program:
     """Exact wherever 32 bits allow it. Without a format, the input is event counts. Raises Unfit."""
-    attempts = [
-        (limit, coarse) for limit in ([steps] if steps else OPEN_ENDED_STEPS) for coarse in (False, True)
-    ]
-    for limit, coarse in attempts[:-1]:
-        try:
-            return _Compiler(graph, form, limit, coarse).program(whole_samples=bool(steps))
-        except Unfit:
-            continue
-    return _Compiler(graph, form, *attempts[-1]).program(whole_samples=bool(steps))
+    is_signal = form is not None and form.kind == "analog" and form.frames is not None
+    horizons = [each for each in OPEN_ENDED_STEPS if not steps or (is_signal and each > steps)]
+    *attempts, last = itertools.product([*horizons, steps] if steps else horizons, (False, True))
+    for horizon, coarse in attempts:
+        with contextlib.suppress(Unfit):
+            return _Compiler(graph, form, steps, horizon, coarse).program()
+    return _Compiler(graph, form, steps, *last).program()
 
 
 def build_layer(
@@ -45,12 +45,15 @@ def build_layer(
     neuron: Neuron | None,
     steps: int,
     coarse: Coarse | None = None,
+    endless: bool = False,
 ) -> tuple[Layer, tuple[str, ...]]:
     """Finds the unit and the range that `output` lacks. Also gives what is approximate."""
     exponent = min(0, grid_exponent(bias), *(term.exponent for term in terms))
     low = sum(np.ldexp(term.low, term.exponent) for term in terms) + bias.clip(max=0)
     high = sum(np.ldexp(term.high, term.exponent) for term in terms) + bias.clip(min=0)
-    fixed = fix_neuron(output.name, neuron, exponent, float(low.min()), float(high.max()), steps, coarse)
+    fixed = fix_neuron(
+        output.name, neuron, exponent, float(low.min()), float(high.max()), steps, coarse, endless
+    )
     scaled = [
         replace(
             term, scale=term.scale << term.exponent - fixed.exponent if (term.high > term.low).any() else 0
@@ -68,24 +71,33 @@ def build_layer(
 
 
 class _Compiler:
-    def __init__(self, graph: Graph, form: InputFormat | None, steps: int, coarse: bool) -> None:
-        self.graph, self.steps, self.coarse = graph, steps, coarse
-        self.streaming = form is None or form.kind == "events" or form.frames is not None
-        self.encoding = plan_encoding(graph, form)
-        self.maps = {INPUT: self.encoding.map}
-        self.approximations: list[str] = []
-        self.varies = {INPUT: False}  # between the steps of one call
-        for name, node, sources in graph.inner():
-            remembers = isinstance(node, Neuron) and node.kind != "relu" and not self.streaming and steps > 1
-            self.varies[name] = remembers or any(self.varies[source] for source in sources)
+    """A sample has `steps` steps, if that is known. No membrane can saturate within the first `horizon`."""
 
-    def program(self, whole_samples: bool) -> Program:
-        layers = [self._layer(name) for name, _, _ in self.graph.inner() if not self._fused(name)]
-        output = self.maps[self.graph.last]
-        if max(-output.low, output.high) * self.steps > LIMIT or output.exponent < FINEST_LOGIT_EXPONENT:
+    def __init__(
+        self, graph: Graph, form: InputFormat | None, steps: int | None, horizon: int, coarse: bool
+    ) -> None:
+        self.graph, self.steps, self.horizon, self.coarse = graph, steps, horizon, coarse
+        self.streaming = form is None or form.kind == "events" or form.frames is not None
+        # A network that has only ever seen single frames answers each one by itself.
+        self.endless = self.streaming and (horizon > 1 or bool(graph.of(Delay)))
+        self.encoding = plan_encoding(graph, form)
+        self.approximations = [] if self.encoding.exact else [f"'{INPUT}' may be scaled one step off"]
+        self.layers: dict[str, Layer] = {}
+        self.waiting: set[str] = set()  # the delays whose sources are being compiled
+        self.varies = dict.fromkeys(graph.nodes, False)  # between the steps of one run of a layer
+        if not self.streaming and not graph.of(Delay) and horizon > 1:
+            for name, node, sources in graph.inner():
+                remembers = isinstance(node, Neuron) and node.kind != "relu"
+                self.varies[name] = remembers or any(self.varies[source] for source in sources)
+
+    def program(self) -> Program:
+        names = [name for name, node, _ in self.graph.inner() if not isinstance(node, Delay)]
+        layers = [self._layer(name) for name in names if not self._fused(name)]
+        output, steps = self._map(self.graph.last), self.steps or self.horizon
+        if max(-output.low, output.high) * steps > LIMIT or output.exponent < FINEST_LOGIT_EXPONENT:
             raise Unfit(output.name, OVERFLOW)
         return Program(
-            self.encoding, layers, output, self.steps, self.streaming, whole_samples, self.approximations
+            self.encoding, layers, output, steps, self.streaming, bool(self.steps), self.approximations
         )
 
     def _fused(self, name: str) -> bool:
@@ -99,16 +111,36 @@ class _Compiler:
             return self.varies[name] == self.varies[targets[0]]
         return isinstance(target, Neuron)
 
-    def _layer(self, name: str) -> Layer:
+    def _map(self, name: str) -> Map:
+        """A node's values. A loop asks for them before it is the node's turn."""
         node = self.graph.nodes[name]
-        output = Map(name, *sides(self.graph.shapes[name]), 0, 0, 0, self.steps if self.varies[name] else 1)
-        bias = np.zeros(output.channels)
-        terms = self._terms(name, bias)
-        neuron = node if isinstance(node, Neuron) else None
-        layer, approximations = build_layer(output, terms, bias, neuron, self.steps, self._coarse(name))
-        self.approximations += [f"'{name}' {each}" for each in approximations]
-        self.maps[name] = layer.output
-        return layer
+        if name == INPUT:
+            return self.encoding.map
+        if isinstance(node, Delay):
+            if name in self.waiting:
+                raise Unfit(name, "closes a loop with no spiking neuron in it, so its values have no bound")
+            self.waiting.add(name)
+            source = self._map(self.graph.sources[name][0])
+            self.waiting.remove(name)
+            return replace(source, delay=source.delay + node.steps)
+        if isinstance(node, Neuron) and node.spiking and self.graph.loops:
+            # Only spikes have a range that does not depend on what comes round the loop.
+            most = node.max_spikes
+            return Map(name, *sides(self.graph.shapes[name]), 0, 0, most, small=most <= SMALL_COUNT)
+        return self._layer(name).output
+
+    def _layer(self, name: str) -> Layer:
+        if name not in self.layers:
+            node, shape = self.graph.nodes[name], sides(self.graph.shapes[name])
+            output = Map(name, *shape, 0, 0, 0, self.horizon if self.varies[name] else 1)
+            bias = np.zeros(output.channels)
+            terms = self._terms(name, bias)
+            neuron = node if isinstance(node, Neuron) else None
+            self.layers[name], approximations = build_layer(
+                output, terms, bias, neuron, self.horizon, self._coarse(name), self.endless
+            )
+            self.approximations += [f"'{name}' {each}" for each in approximations]
+        return self.layers[name]
 
     def _coarse(self, name: str) -> Coarse | None:
         node = self.graph.nodes[name]
@@ -124,10 +156,10 @@ class _Compiler:
                 term
                 for source in sources
                 for term in (
-                    [shortcut_term(self.maps[source])] if source in self.maps else self._terms(source, bias)
+                    self._terms(source, bias) if self._fused(source) else [shortcut_term(self._map(source))]
                 )
             ]
-        source = self.maps[sources[0]]
+        source = self._map(sources[0])
         if isinstance(node, Pool):
             area = math.prod(node.window(self.graph.input_shape(name)))
             if node.kind == "avg" and not divides_exactly(area):

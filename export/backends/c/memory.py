@@ -11,11 +11,19 @@ SPARE_BYTES = WORD  # rows of bytes are read by the word
 TOTALS = "total"
 
 
+class Ring(NamedTuple):
+    """The last `slots` steps of a map, for all its delays. The word at `head` is the slot of this step."""
+
+    head: int
+    slots: int
+
+
 @dataclass(frozen=True)
 class Memory:
     """`places` has bytes from the start: for a map's name, for (layer, purpose) and for (TOTALS, number)."""
 
     places: dict[Hashable, int]
+    rings: dict[str, Ring]  # by the map's name
     lasting: int  # the bytes at the start that last from step to step
     size: int
 
@@ -35,11 +43,17 @@ def plan_memory(program: Program) -> Memory:
     lasting = 0
     for number, tallied in enumerate(program.tallied):
         places[TOTALS, number], lasting = lasting, lasting + WORD * tallied.size
-    for layer in program.layers if program.streaming else []:
+    for layer in program.layers if program.stepwise else []:
         places[layer, "membranes"], lasting = (
             lasting,
             lasting + WORD * layer.state_words * layer.output.columns,
         )
+    rings = {}
+    for name, longest in {
+        each.name: each for each in sorted(program.delayed, key=lambda each: each.delay)
+    }.items():
+        rings[name], places[name] = Ring(lasting, longest.delay + 1), lasting + WORD
+        lasting += WORD + padded(rings[name].slots * longest.step_bytes)
     if program.space:
         places[program.space.whitening.terms[0].input.name] = places[TOTALS, 1]
     placed: list[_Need] = []
@@ -53,7 +67,7 @@ def plan_memory(program: Program) -> Memory:
                 start = max(start, places[other.key] + other.size)
         places[need.key] = start
         placed.append(need)
-    return Memory(places, lasting, max(places[need.key] + need.size for need in placed) + SPARE_BYTES)
+    return Memory(places, rings, lasting, max(places[need.key] + need.size for need in placed) + SPARE_BYTES)
 
 
 def _needs(program: Program) -> list[_Need]:
@@ -66,7 +80,7 @@ def _needs(program: Program) -> list[_Need]:
     needs = [
         _Need(
             each.name,
-            padded(each.steps * each.size * each.value_bytes),
+            padded(each.steps * each.step_bytes),
             stage,
             last_read.get(each.name, stage),
         )

@@ -116,7 +116,7 @@ def _layer(layer: Layer, stored: Mapping[str, np.ndarray], calls: int, streaming
     each_step = {f"{kernel} neuron": output.size, f"{kernel} row": output.rows * output.columns}
     turns = _times(each_step | {"column": output.columns}, responses)
     turns["cleared word"] = 0 if streaming else layer.state_words * output.columns
-    if kernel in ("fire_once", "integrate") and layer.neuron.threshold:
+    if kernel in ("fire_once", "integrate") and layer.neuron.constants[0].threshold:
         turns["counted spike"] = np.count_nonzero(stored[layer.name]) / stored[layer.name].shape[1]
     for term in layer.terms:
         if term.weights is None:

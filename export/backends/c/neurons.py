@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from export.backends.c.program import LIMIT, FixedNeuron, Unfit
+from export.backends.c.program import LIMIT, Constants, FixedNeuron, Unfit
 from export.model import Neuron
+from export.model.nodes import Constant
 from export.model.rounding import grid_exponent
 
 DECAY_BITS = 30
 SPARE_BITS = 16  # the most that an approximate membrane gets below the unit of its input
 CHECKED_COUNTS = 2**16
+FOR_EVER = 2**62  # steps
 OVERFLOW = "could overflow 32 bits. Use fewer steps, fewer --bits or a smaller max_spikes"
 
 
@@ -42,56 +44,62 @@ def fix_neuron(
     high: float,
     steps: int,
     coarse: Coarse | None,
+    endless: bool = False,
 ) -> Fixed:
-    """For real inputs from low <= 0 to high >= 0 on a grid of 2**exponent."""
+    """For real inputs from low <= 0 to high >= 0 on a grid of 2**exponent.
+
+    The unit is one in which no input can make it saturate within `steps`. An `endless` neuron runs on after those.
+    """
     if neuron is None or neuron.kind == "relu":
         _finest(name, exponent, max(-low, high))
         fixed = _sending_values(FixedNeuron(), exponent, 0 if neuron else low, high)
     else:
-        fixed = _with_membrane(name, _simplified(name, neuron, steps), exponent, low, high, steps)
+        longest = FOR_EVER if endless else steps
+        fixed = _with_membrane(
+            name, _simplified(name, neuron, low, longest), exponent, low, high, steps, longest
+        )
     return _coarsened(fixed, coarse) if coarse else fixed
 
 
-def _simplified(name: str, neuron: Neuron, steps: int) -> Neuron:
-    """In float32, as the reference has it, and without what cannot matter."""
+def _simplified(name: str, neuron: Neuron, low: float, steps: int) -> Neuron:
+    """With the values of float32, as the reference has them, and without what cannot matter."""
     decay, synaptic_decay, threshold = (
-        float(np.float32(each)) for each in (neuron.decay, neuron.synaptic_decay, neuron.threshold)
+        np.asarray(each, np.float32).astype(np.float64)
+        for each in (neuron.decay, neuron.synaptic_decay, neuron.threshold)
     )
-    if not (0 <= decay <= 1 and 0 <= synaptic_decay <= 1) or (neuron.spiking and threshold <= 0):
+    decays_fit = all(each.min() >= 0 and each.max() <= 1 for each in (decay, synaptic_decay))
+    if not decays_fit or (neuron.spiking and threshold.min() <= 0):
         raise Unfit(name, "needs decays from 0 to 1, and a threshold above 0")
     floor = None if neuron.floor is None else float(np.float32(neuron.floor))
     if steps == 1:
-        decay = synaptic_decay = 0.0
-    if decay == 0 and neuron.spiking:
-        neuron, floor = replace(neuron, reset="zero"), floor if floor and floor >= threshold else None
+        decay = synaptic_decay = np.zeros(())
+    if neuron.spiking and not decay.any():
+        neuron, floor = replace(neuron, reset="zero"), floor if floor and floor >= threshold.min() else None
+    if floor is not None and floor <= low * _gain(synaptic_decay, steps) * _gain(decay, steps):
+        floor = None
     return replace(neuron, decay=decay, synaptic_decay=synaptic_decay, threshold=threshold, floor=floor)
 
 
-def _with_membrane(name: str, neuron: Neuron, exponent: int, low: float, high: float, steps: int) -> Fixed:
-    filtered, summed = (
-        sum(decay**step for step in range(steps)) for decay in (neuron.synaptic_decay, neuron.decay)
-    )
-    lowest, highest = low * filtered * summed, (high * filtered + max(neuron.floor or 0, 0)) * summed
-    if neuron.floor is not None and neuron.floor <= lowest:
-        neuron = replace(neuron, floor=None)
-    if neuron.floor is not None:
-        lowest = min(neuron.floor, 0) + low * filtered
-    if neuron.spiking:
-        lowest -= neuron.max_spikes * max(neuron.drop - neuron.threshold, 0)  # a delayed reset overshoots
-        exponent = min(exponent, math.floor(math.log2(neuron.threshold)) - 1)  # so that its reciprocal fits
-    finest = _finest(name, exponent, max(-lowest, highest, neuron.threshold))
+def _with_membrane(
+    name: str, neuron: Neuron, exponent: int, low: float, high: float, steps: int, longest: int
+) -> Fixed:
+    lowest, highest = _membrane_range(neuron, low, high, steps)
+    if neuron.spiking:  # so that the threshold's reciprocal fits
+        exponent = min(exponent, math.floor(math.log2(np.min(neuron.threshold))) - 1)
+    finest = _finest(name, exponent, max(-lowest, highest, np.max(neuron.threshold)))
     exact = _exact_exponent(neuron, exponent, steps)
     exponent = exact if exact >= finest else max(finest, exponent - SPARE_BITS)
-    settings = FixedNeuron(
-        "integrate",
-        decay=round(math.ldexp(neuron.decay, DECAY_BITS)),
-        synaptic_decay=round(math.ldexp(neuron.synaptic_decay, DECAY_BITS)),
-        floor=-2 * LIMIT if neuron.floor is None else round(math.ldexp(neuron.floor, -exponent)),
-    )
+    floor = -LIMIT if neuron.floor is None else round(math.ldexp(neuron.floor, -exponent))
+    settings = FixedNeuron("integrate", _constants(neuron, exponent), floor=max(floor, -LIMIT))
+    lowest_ever, highest_ever = _membrane_range(neuron, low, high, longest)
     if neuron.spiking:
-        settings, right = _spiking(neuron, settings, exponent, highest)
-        fixed = Fixed(_fastest(neuron, settings), exponent, 0)
+        settings, right = _spiking(neuron, settings, exponent, highest_ever)
+        saturates = max(-lowest_ever, highest_ever) > math.ldexp(LIMIT, exponent)
+        fixed = Fixed(
+            replace(settings, saturates=True) if saturates else _fastest(neuron, settings), exponent, 0
+        )
     else:
+        settings = replace(settings, saturates=(lowest_ever, highest_ever) != (lowest, highest))
         fixed, right = _sending_values(settings, exponent, lowest, highest), True
     if exponent != exact:
         return _noted(fixed, f"has its membrane rounded to 2^{exponent}")
@@ -100,6 +108,21 @@ def _with_membrane(name: str, neuron: Neuron, exponent: int, low: float, high: f
         if right
         else _noted(fixed, "may be one spike off where it lies just on a multiple of its threshold")
     )
+
+
+def _gain(decay: Constant, steps: int) -> float:
+    """1 + decay + decay**2 + ... over so many steps, for the slowest of the decays."""
+    slowest = float(np.max(decay))
+    return steps if slowest == 1 else (1 - slowest**steps) / (1 - slowest)
+
+
+def _membrane_range(neuron: Neuron, low: float, high: float, steps: int) -> tuple[float, float]:
+    """Whatever comes in. The synaptic currents lie within it too."""
+    filtered, summed = _gain(neuron.synaptic_decay, steps), _gain(neuron.decay, steps)
+    lowest = low * filtered * summed if neuron.floor is None else min(neuron.floor, 0) + low * filtered
+    if neuron.spiking:  # a delayed reset overshoots
+        lowest -= neuron.max_spikes * max(np.max(neuron.drop - neuron.threshold), 0)
+    return lowest, (high * filtered + max(neuron.floor or 0, 0)) * summed
 
 
 def _finest(name: str, exponent: int, reach: float) -> int:
@@ -115,54 +138,72 @@ def _exact_exponent(neuron: Neuron, exponent: int, steps: int) -> int:
     if neuron.floor is not None:
         exponent = min(exponent, grid_exponent(neuron.floor))
     with_threshold = min(exponent, grid_exponent(neuron.threshold))
-    if neuron.spiking and neuron.drop:
+    if neuron.spiking and np.any(neuron.drop):
         exponent = with_threshold = min(with_threshold, grid_exponent(neuron.drop))
     lost_a_step = -min(grid_exponent(neuron.decay), grid_exponent(neuron.synaptic_decay))
     keeping_all = exponent - lost_a_step * (steps - 1)
-    if neuron.spiking and neuron.synaptic_decay in (0, 1) and _halvings(neuron.decay) is not None:
+    if neuron.spiking and np.isin(neuron.synaptic_decay, (0, 1)).all() and _halves(neuron.decay):
         # Halving and rounding down keeps the whole part of u right, and a whole threshold tests no more.
         return max(keeping_all, with_threshold)
     return keeping_all
 
 
+def _constants(neuron: Neuron, exponent: int) -> list[Constants]:
+    """Without the thresholds. `_spiking` adds those."""
+    decays = (np.ldexp(each, DECAY_BITS) for each in (neuron.decay, neuron.synaptic_decay))
+    drop = np.ldexp(neuron.drop if neuron.spiking else 0.0, -exponent)
+    return [Constants(*map(round, each[:3])) for each in _by_neuron(*decays, drop, neuron.threshold)]
+
+
+def _by_neuron(*constants: Constant) -> list[list[float]]:
+    """One row for the layer, or one for each neuron in the order of a map, with the channels last."""
+    stacked = np.stack([np.atleast_1d(each) for each in np.broadcast_arrays(*constants)], -1)
+    return np.moveaxis(stacked, 0, -2).reshape(-1, len(constants)).tolist()
+
+
 def _spiking(
     neuron: Neuron, settings: FixedNeuron, exponent: int, highest: float
 ) -> tuple[FixedNeuron, bool]:
-    """Also whether the reciprocal gives each count from just the membranes that float32 gives it from."""
-    threshold = math.ldexp(neuron.threshold, -exponent)
-    most = max(min(neuron.max_spikes, math.floor(highest / neuron.threshold * (1 + 2.0**-20))), 1)
+    """Also whether the reciprocals give each count from just the membranes that float32 gives it from."""
+    smallest = float(np.min(neuron.threshold))
+    most = max(min(neuron.max_spikes, math.floor(highest / smallest * (1 + 2.0**-20))), 1)
+    shift = max(math.ceil(math.log2(smallest)) - exponent - 2, 0)
+    thresholds = [row[0] for row in _by_neuron(neuron.threshold, neuron.decay, neuron.synaptic_decay)]
+    divisors = {each: _divisor(math.ldexp(each, -exponent), most, 32 + shift) for each in set(thresholds)}
+    constants = []
+    for each, threshold in zip(settings.constants, thresholds, strict=True):
+        least, reciprocal, _ = divisors[threshold]
+        drop = min(each.drop, least) if neuron.reset == "subtract" else each.drop
+        constants.append(each._replace(threshold=least, reciprocal=reciprocal, drop=drop))
+    right = all(exact for _, _, exact in divisors.values())
+    return replace(settings, constants=constants, highest=most, shift=shift), right
+
+
+def _divisor(threshold: float, most: int, bits: int) -> tuple[int, int, bool]:
+    """The least membrane that fires, the reciprocal that counts its spikes, and whether it always does so rightly."""
     counts = np.arange(1, min(most, CHECKED_COUNTS) + 1)
     least = np.ceil(counts * threshold)  # the least membrane for each count
     rounds_up = np.float32(least - 1) / np.float32(threshold) >= counts
     least -= rounds_up & (least <= 2**24)
     pairs = list(zip(counts.tolist(), least.astype(np.int64).tolist(), strict=True))
-    bits = 32 + max(math.ceil(math.log2(threshold)) - 2, 0)
     reciprocal = max(-((-count << bits) // membrane) for count, membrane in pairs)
-    right = all((membrane - 1) * reciprocal >> bits < count for count, membrane in pairs)
-    drop = round(math.ldexp(neuron.drop, -exponent))
-    if neuron.reset == "subtract":
-        drop = min(drop, pairs[0][1])
-    changes = {"threshold": pairs[0][1], "reciprocal": reciprocal, "shift": bits - 32, "drop": drop}
-    return replace(settings, highest=most, **changes), right
+    right = all((membrane - 1) * reciprocal >> bits < count for count, membrane in pairs[1:])
+    return pairs[0][1], reciprocal, right
 
 
 def _fastest(neuron: Neuron, settings: FixedNeuron) -> FixedNeuron:
-    if neuron.synaptic_decay or neuron.floor is not None:
+    if len(settings.constants) > 1 or settings.filters or neuron.floor is not None:
         return settings
-    if neuron.decay == 0 and settings.highest <= 255:
-        return replace(settings, kernel="fire_once", floor=0)
-    if (
-        neuron.max_spikes == 1
-        and neuron.reset == "zero"
-        and (halvings := _halvings(neuron.decay)) is not None
-    ):
-        return FixedNeuron("fire_simple", settings.threshold, highest=1, halvings=halvings)
+    if not np.any(neuron.decay) and settings.highest <= 255:
+        return replace(settings, kernel="fire_once")
+    if neuron.max_spikes == 1 and neuron.reset == "zero" and _halves(neuron.decay):
+        return replace(settings, kernel="fire_simple", halvings=-grid_exponent(neuron.decay))
     return settings
 
 
-def _halvings(decay: float) -> int | None:
-    halvings = -grid_exponent(decay)
-    return halvings if decay == 2.0**-halvings and halvings <= DECAY_BITS else None
+def _halves(decay: Constant) -> bool:
+    """Whether each decay is a power of two, or zero."""
+    return bool(np.isin(decay, [0, *0.5 ** np.arange(DECAY_BITS + 1)]).all())
 
 
 def _sending_values(settings: FixedNeuron, exponent: int, low: float, high: float) -> Fixed:

@@ -1,6 +1,7 @@
 """A network in whole numbers, as the C kernels run it. templates/kernels.h describes the same fields."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Map:
     small: bool = False  # whether values are mostly a few units, as counts of spikes are
     part_of: "Map | None" = None
     start: int = 0  # within that map
+    delay: int = 0  # the steps since these values were written
 
     @property
     def size(self) -> int:
@@ -50,7 +52,7 @@ class Map:
 
     @property
     def step_bytes(self) -> int:
-        return (self.part_of or self).size * self.value_bytes if self.steps > 1 else 0
+        return (self.part_of or self).size * self.value_bytes
 
 
 class Axis(NamedTuple):
@@ -101,25 +103,36 @@ class Term:
         return (output_rows - 1) * self.rows.stride + self.rows.size
 
 
+class Constants(NamedTuple):
+    """What may differ from neuron to neuron."""
+
+    decay: int = 0
+    synaptic_decay: int = 0
+    drop: int = 0
+    threshold: int = 0
+    reciprocal: int = 0
+
+
 @dataclass(frozen=True)
 class FixedNeuron:
     """A neuron's settings in the units of its layer."""
 
     kernel: str = "pass"
-    threshold: int = 0
-    reciprocal: int = 0
+    constants: Sequence[Constants] = ()  # one for the layer, or one for each neuron
     shift: int = 0
     lowest: int = 0
     highest: int = 0
     halvings: int = 0
-    decay: int = 0
-    synaptic_decay: int = 0
     floor: int = 0
-    drop: int = 0
+    saturates: bool = False  # whether some input, kept up for long enough, takes it to the end of its range
+
+    @property
+    def filters(self) -> bool:
+        return any(each.synaptic_decay for each in self.constants)
 
     @property
     def state_values(self) -> int:
-        return {"fire_simple": 1, "integrate": 2 if self.synaptic_decay else 1}.get(self.kernel, 0)
+        return {"fire_simple": 1, "integrate": 1 + self.filters}.get(self.kernel, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +167,8 @@ class InputEncoding:
     """How a frame becomes the first map.
 
     A `table` [channels or 1, 257] gives what each byte becomes, and last what fills the `border`. The map then
-    holds each value less its channel's `zero`, so that black makes no event.
+    holds each value less its channel's `zero`, so that black makes no event. Without a table, a frame is int16,
+    and `scalings` [channels or 1, 2] has the gain and the offset of each channel, in units of 2**-32.
     """
 
     shape: Shape
@@ -163,6 +177,8 @@ class InputEncoding:
     table: np.ndarray | None = None
     zero: np.ndarray | None = None
     border: int = 0
+    scalings: np.ndarray | None = None
+    exact: bool = True  # whether the scalings round as float32 does
 
     @property
     def size(self) -> int:
@@ -193,7 +209,7 @@ class Space:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A `streaming` one runs a step a call. Any other runs each layer for all steps before the next layer."""
+    """A `streaming` one runs a step a call, without end. Any other runs all the steps of a still input."""
 
     input: InputEncoding
     layers: list[Layer]
@@ -207,6 +223,21 @@ class Program:
     @property
     def steps_a_call(self) -> int:
         return 1 if self.streaming else self.steps
+
+    @property
+    def delayed(self) -> list[Map]:
+        read = [*(term.input for layer in self.layers for term in layer.terms), *self.tallied]
+        return [each for each in read if each.delay]
+
+    @property
+    def stepwise(self) -> bool:
+        """Whether all layers run in each step. If not, each runs for all steps before the next, and keeps no state."""
+        return self.streaming or bool(self.delayed)
+
+    @property
+    def saturating(self) -> list[str]:
+        """The layers whose leak does not keep them within 32 bits for ever. They stop at the end of their range."""
+        return [layer.name for layer in self.layers if layer.neuron.saturates]
 
     @property
     def all_layers(self) -> list[Layer]:

@@ -1,6 +1,5 @@
 """A program as the text of a folder of C."""
 
-import dataclasses
 import math
 import re
 import textwrap
@@ -13,7 +12,7 @@ import numpy as np
 
 from export.backends.c.memory import plan_memory
 from export.backends.c.naming import PLAIN, with_own_symbols
-from export.backends.c.program import FixedNeuron, Program
+from export.backends.c.program import Program
 
 TEMPLATES = Path(__file__).parent / "templates"
 HOST_PROGRAM = "predict.c"
@@ -40,9 +39,7 @@ def render(
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(
-        comment=_comment, literal=_literal, fields=_fields, numbers=_numbers, words=_words
-    )
+    environment.filters.update(comment=_comment, literal=_literal, numbers=_numbers, words=_words)
     context = {
         "program": program,
         "memory": plan_memory(program),
@@ -97,12 +94,6 @@ def _literal(text: str) -> str:
     """Three octal digits always end an escape, where a hexadecimal one would swallow what follows."""
     escaped = re.sub(rb'[^ -~]|["?\\]', lambda match: b"\\%03o" % match[0][0], text.encode(errors="replace"))
     return f'"{escaped.decode()}"'
-
-
-def _fields(neuron: FixedNeuron) -> str:
-    values = {name: value for name, value in dataclasses.asdict(neuron).items() if value and name != "kernel"}
-    texts = [f".{name} = {value}{'u' if name == 'reciprocal' else ''}" for name, value in values.items()]
-    return ",\n".join(", ".join(texts[start : start + 4]) for start in range(0, len(texts), 4))
 
 
 def _numbers(values: np.ndarray) -> str:

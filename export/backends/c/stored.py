@@ -9,11 +9,12 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, Field, StrictInt, TypeAdapter
+from pydantic import BaseModel, Field, StrictInt
 
 from export.backends.c.learning import FEATURE_TOTALS, POINT, Whitening, classifier_shares
 from export.backends.c.terms import whole_weights
-from export.model import INPUT, OUTPUT, Conv, Graph, Neuron, Pool, Synapses
+from export.model import INPUT, OUTPUT, Conv, Graph, Neuron, Synapses
+from export.model.checks import PER_NEURON, is_whole
 from export.model.metadata import Header
 from export.model.storing import deserialise_graph, serialise_graph
 
@@ -54,7 +55,10 @@ class Stored:
         """Raises an error for anything but a network that fits the header."""
         arrays = safetensors.numpy.load(content)
         description = _Description.model_validate_json(arrays["description"].tobytes())
-        layers = {key: array for key, array in arrays.items() if key.endswith(".bias")}
+        layers = {
+            key: array for key, array in arrays.items() if key.rpartition(".")[2] in ("bias", *PER_NEURON)
+        }
+        _require(all(array.dtype == np.float32 and np.isfinite(array).all() for array in layers.values()))
         for key, exponent in description.exponents.items():
             _require(key.endswith(".weight") and arrays[key].dtype == np.int8)
             layers[key] = np.ldexp(arrays[key].astype(np.float32), exponent)
@@ -76,14 +80,10 @@ def _check_graph(graph: Graph, header: Header) -> None:
     _require(all(type(side) is int and side > 0 for shape in graph.shapes.values() for side in shape))
     for name, node, _ in graph.inner():
         _require(isinstance(name, str))
-        if isinstance(node, Neuron | Pool):
-            TypeAdapter(type(node)).validate_json(json.dumps(vars(node)), strict=True)
+        if isinstance(node, Neuron):
+            _require(is_whole(node.max_spikes, 1))  # the compiler works its other numbers out anew
         if isinstance(node, Synapses):
             _require(node.weight.ndim == (4 if isinstance(node, Conv) else 2) and node.weight.size > 0)
-            _require(
-                node.bias is None
-                or (node.bias.shape == node.weight.shape[:1] and np.isfinite(node.bias).all())
-            )
         for field, least in {"kernel": 1, "stride": 1, "dilation": 1, "padding": 0}.items():
             pair = getattr(node, field, None) or (least, least)
             _require(

@@ -111,10 +111,11 @@ def test_any_threshold_counts_as_float32_does_or_is_named(threshold, most, expon
     near = np.arange(1, most + 2)[:, None] * threshold / 2.0**fixed.exponent
     membranes = (near.round() + np.arange(-2, 3)).ravel().clip(0, 300 / 2.0**fixed.exponent).astype(np.uint64)
     neuron = fixed.neuron
-    counts = membranes * np.uint64(neuron.reciprocal) >> np.uint64(32 + neuron.shift)
-    counts = counts.clip(0, neuron.highest) * (membranes >= neuron.threshold)
+    (constants,) = neuron.constants
+    counts = membranes * np.uint64(constants.reciprocal) >> np.uint64(32 + neuron.shift)
+    counts = counts.clip(0, neuron.highest) * (membranes >= constants.threshold)
     expected = np.floor(np.float32(membranes * 2.0**fixed.exponent) / np.float32(threshold)).clip(0, most)
-    assert neuron.reciprocal < 2**32 and np.abs(counts - expected).max() <= 1
+    assert constants.reciprocal < 2**32 and np.abs(counts - expected).max() <= 1
     assert np.array_equal(counts, expected) != bool(fixed.approximations)
 
 

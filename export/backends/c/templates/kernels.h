@@ -1,6 +1,7 @@
 /* How a network is described to the kernels. An application needs only nmcil.h.
  *
- * Every value is a whole number of some power of two. The exporter has bounded every sum, so none overflows.
+ * Every value is a whole number of some power of two. The exporter has bounded every sum, and membranes
+ * saturate, so nothing overflows however long a network runs.
  * The kernels rely on two's complement, and on >> rounding a negative number down.
  */
 #ifndef NMCIL_KERNELS_H
@@ -29,12 +30,15 @@ __asm__(".eabi_attribute Tag_ABI_VFP_args, 3");
 /* A place in the caller's memory, counted in bytes from its start. */
 typedef int32_t nmcil_place;
 
-/* Values [steps][rows][columns][channels]. */
+/* Values [steps][rows][columns][channels]. For a map that is read after a delay, the steps are a ring of
+ * `slots`, and the word at `head` says which of them is the present one. */
 typedef struct {
     nmcil_place place;
     int32_t step_bytes; /* 0 if all steps have the same values */
     int32_t rows, columns, channels;
     int32_t wide; /* whether a value is an int32_t, and not a uint8_t */
+    int32_t slots, delay;
+    nmcil_place head;
 } nmcil_map;
 
 typedef struct {
@@ -61,17 +65,24 @@ typedef struct nmcil_term {
     const uint32_t *weights; /* synapses.c gives the order */
 } nmcil_term;
 
+/* What may differ from neuron to neuron. */
+typedef struct {
+    int32_t decay, synaptic_decay; /* in units of 2^-30 */
+    int32_t drop;                  /* what a spike takes off the membrane; 0 for a reset to zero */
+    int32_t threshold;             /* 0 if it sends its value, and not spikes */
+    uint32_t reciprocal;           /* u / threshold is u * reciprocal >> 32 >> shift */
+} nmcil_constants;
+
 /* What becomes of the sums. Each `respond` reads the fields that it needs. */
 typedef struct nmcil_neuron {
     void (*respond)(const struct nmcil_neuron *, const nmcil_column *, const nmcil_map *output);
-    int32_t threshold;             /* 0 if it sends its value, and not spikes */
-    uint32_t reciprocal;           /* u / threshold is u * reciprocal >> 32 >> shift */
-    int32_t shift;                 /* without a threshold: the bits that are rounded off the value */
-    int32_t lowest, highest;       /* of what it sends */
-    int32_t halvings;              /* the decay, where it is a power of two */
-    int32_t decay, synaptic_decay; /* in units of 2^-30 */
+    const nmcil_constants *constants;
+    int32_t stride;          /* 1 if each neuron has constants of its own, and 0 if all share them */
+    int32_t filters;         /* whether any has a synaptic decay */
+    int32_t shift;           /* without a threshold: the bits that are rounded off the value */
+    int32_t lowest, highest; /* of what it sends */
+    int32_t halvings;        /* the decay, where it is a power of two */
     int32_t floor;
-    int32_t drop; /* what a spike takes off the membrane; 0 for a reset to zero */
 } nmcil_neuron;
 
 /* output = neuron(bias + terms) */
@@ -114,8 +125,15 @@ void nmcil_tally(const nmcil_map *map, int32_t steps, uint8_t *memory, nmcil_pla
 void nmcil_read_bytes(const nmcil_map *map, int32_t border, const int16_t *table, int32_t table_stride,
                       const uint8_t *bytes, uint8_t *memory);
 
-/* Fills a wide map from values [channels][rows][columns], cut off at -limit and limit. */
-void nmcil_read_values(const nmcil_map *map, int32_t limit, const int16_t *values, uint8_t *memory);
+/* A value x becomes (x * gain + offset) / 2^32, rounded to the nearest whole number, or to the even one. */
+typedef struct {
+    int64_t gain, offset;
+} nmcil_scaling;
+
+/* Fills a wide map from values [channels][rows][columns], scaled, and cut off at -limit and limit. Each
+ * channel's scaling is `stride` after the one before. */
+void nmcil_read_values(const nmcil_map *map, int32_t limit, const nmcil_scaling *scaling, int32_t stride,
+                       const int16_t *values, uint8_t *memory);
 
 void nmcil_clear(int32_t *words, int32_t count);
 
@@ -129,9 +147,17 @@ NMCIL_INLINE int32_t *nmcil_words(uint8_t *memory, nmcil_place place)
     return (int32_t *)(void *)(memory + place);
 }
 
+/* Moves a ring on by a step. */
+NMCIL_INLINE void nmcil_advance(uint8_t *memory, nmcil_place head, int32_t slots)
+{
+    int32_t *const slot = nmcil_words(memory, head);
+    if (++*slot == slots) *slot = 0;
+}
+
 /* The first of a map's values in a step. */
 NMCIL_INLINE void *nmcil_values(const nmcil_map *map, uint8_t *memory, int32_t step)
 {
+    if (map->slots && (step = *nmcil_words(memory, map->head) - map->delay) < 0) step += map->slots;
     return memory + map->place + step * map->step_bytes;
 }
 

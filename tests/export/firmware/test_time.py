@@ -1,0 +1,144 @@
+"""Delays, loops and constants of each neuron in C, and streams that never end."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from support.firmware import SANITIZED, events, needs_board, needs_compiler, pixels, synapses, written
+from support.random_graphs import by_the_equations, event_counts, graphs_in_time
+
+from export.backends.c.compiler import compile_graph
+from export.backends.c.encoding import encode
+from export.backends.c.memory import plan_memory
+from export.backends.c.program import Unfit
+from export.backends.c.running import STRICT, Board, Host
+from export.backends.c.source import KERNELS
+from export.model import INPUT, Delay, Dense, Graph, Neuron, Sum
+from export.model.format import InputFormat
+
+STEPPER = """
+#include <stdio.h>
+#include "network.h"
+static int32_t memory[%(words)d];
+int main(void)
+{
+    nmcil_input frame[NMCIL_FRAME_SIZE];
+    while (fread(frame, sizeof frame, 1, stdin)) {
+        nmcil_run((uint8_t *)memory, frame);
+        fwrite(memory + %(outputs)d, 4, NMCIL_CLASSES, stdout);
+        nmcil_clear(memory + %(outputs)d, NMCIL_CLASSES);
+    }
+    return 0;
+}
+"""
+
+
+def stepped(folder, graph, form, frames):
+    """The outputs [steps, outputs] of an unbroken stream, under the sanitizers."""
+    program = written(folder, graph, form, form and form.frames)
+    memory = plan_memory(program)
+    (folder / "main.c").write_text(
+        STEPPER % {"words": memory.size // 4, "outputs": memory.places["total", 0] // 4}
+    )
+    sources = [name for name in KERNELS if name.endswith(".c")]
+    subprocess.run(["cc", *STRICT, *SANITIZED, "main.c", "network.c", *sources], cwd=folder, check=True)
+    printed = subprocess.run(
+        [folder / "a.out"], input=frames.tobytes(), check=True, capture_output=True
+    ).stdout
+    return np.ldexp(np.frombuffer(printed, np.int32), program.output.exponent).reshape(len(frames), -1)
+
+
+def tapped(inputs, neuron, taps=(0, 2, 5), width=20, loop=True):
+    """Two layers with delayed taps. The second also hears itself."""
+    rng, graph, source = np.random.default_rng(0), Graph((inputs,)), INPUT
+    for layer in ("first", "second"):
+        heard = [
+            graph.add(f"{layer}{lag}", Delay(graph.shapes[source], lag), source) if lag else source
+            for lag in taps
+        ]
+        if loop and layer == "second":
+            heard.append(graph.add("back", Delay((width,)), layer))
+        sums = [
+            graph.add(f"{layer}_{each}", synapses(rng, Dense, (width, graph.size(each)), 0.4), each)
+            for each in heard
+        ]
+        source = graph.add(layer, neuron, graph.add(f"{layer}_sum", Sum(), *sums))
+    return graph.finish(graph.add("classifier", synapses(rng, Dense, (3, width)), source))
+
+
+def check_random_graph(graph, folder, build):
+    x = event_counts(graph, 6)
+    program = written(folder, graph, events(x.shape[2:], 6), 6)
+    logits, expected = build(folder).run(x).logits, np.float32(by_the_equations(graph, x)[0].mean(1))
+    assert program.approximations or np.array_equal(logits, expected)
+    np.testing.assert_allclose(logits, expected, atol=0.05 * np.abs(expected).max())
+
+
+@needs_compiler
+@settings(max_examples=10)
+@given(graphs_in_time())
+def test_random_loops_and_delays_on_the_host(tmp_path_factory, graph):
+    check_random_graph(graph, tmp_path_factory.mktemp("c"), lambda folder: Host(folder, SANITIZED))
+
+
+@needs_board
+@settings(max_examples=3)
+@given(graphs_in_time())
+def test_random_loops_and_delays_on_the_cortex_m4(tmp_path_factory, graph):
+    check_random_graph(graph, tmp_path_factory.mktemp("c"), lambda folder: Board(folder, ["-O1"]))
+
+
+@needs_compiler
+def test_a_still_picture_goes_round_a_loop(tmp_path):
+    graph, form = tapped(7, Neuron()), pixels((7,))
+    raw = np.random.default_rng(0).integers(0, 256, (5, 7), np.uint8)
+    written(tmp_path, graph, form, 8)
+    outputs, _ = by_the_equations(graph, form.preprocess(raw)[:, None].repeat(8, 1))
+    np.testing.assert_array_equal(Host(tmp_path, SANITIZED).run(raw).logits, np.float32(outputs.mean(1)))
+
+
+@needs_compiler
+def test_raw_readings_stream_exactly_long_after_a_sample_would_end(tmp_path):
+    form = InputFormat(
+        kind="analog", shape=(3,), frames=5, mean=(4096, 0, -7), std=(512, 64, 2), step=2.0**-5
+    )
+    graph = tapped(3, Neuron(decay=np.float32([0.5, 0.25, 0, 0.5] * 5), reset="subtract", max_spikes=15))
+    raw = np.random.default_rng(0).normal(form.mean, form.std, (2000, 3)).round()
+    program = compile_graph(graph, form, 5)
+    assert not program.approximations and not program.saturating
+    expected, spikes = by_the_equations(graph, form.preprocess(raw)[None])
+    assert 0.1 < (spikes["second"] > 0).mean() < 0.9
+    np.testing.assert_array_equal(stepped(tmp_path, graph, form, encode(raw, form)), expected[0])
+
+
+def test_a_scaling_that_rounds_otherwise_than_float32_is_named():
+    form = InputFormat(kind="analog", shape=(3,), frames=5, mean=(0.0,), std=(38.4,), step=2.0**-5)
+    (note,) = compile_graph(tapped(3, Neuron()), form, 5).approximations
+    assert note.startswith("'input' may be scaled")
+
+
+@needs_compiler
+@pytest.mark.parametrize("synaptic_decay", [0, 1])
+def test_without_a_leak_a_membrane_saturates_and_comes_back(tmp_path, synaptic_decay):
+    """Unchecked, it would pass -2^31 within 300 steps, and wrap round to fire."""
+    graph, weight = Graph((500,)), np.float32([[-127] * 250 + [127] * 250])
+    neuron = Neuron(decay=1, synaptic_decay=synaptic_decay)
+    graph = graph.finish(graph.add("neuron", neuron, graph.add("dense", Dense(weight), INPUT)))
+    frames = np.zeros((1000, 500), np.uint8)
+    frames[:600, :250] = frames[600:, 250:] = 255
+    assert compile_graph(graph, events((500,), 3), 3).saturating == ["neuron"]
+    spikes = stepped(tmp_path, graph, events((500,), 3), frames)
+    assert not spikes[:600].any() and spikes[-100:].all()
+
+
+def test_taps_share_one_ring():
+    def lasting(taps):
+        return plan_memory(compile_graph(tapped(8, Neuron(decay=0), taps, loop=False), None, None)).lasting
+
+    assert lasting((0, 1, 2, 3, 9)) == lasting((9,)) < lasting((0,)) + 11 * (8 + 20)
+
+
+def test_a_loop_without_spikes_is_refused_by_name():
+    with pytest.raises(Unfit, match="'back' closes a loop with no spiking neuron"):
+        compile_graph(tapped(3, Neuron("relu")), None, None)
