@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from export.model.front_end import FrontEnd
+from export.model.sensors import Sensors
 
 MAX_SIDE = 4096  # of a network's input, and of an event sensor
 MAX_SAMPLE_VALUES = 3 * MAX_SIDE**2  # in one time step
@@ -85,6 +86,7 @@ class InputFormat(BaseModel):
     levels: tuple[int, int] | None = None  # the values of 16-bit pictures that become black and white
     signal: Literal["sound", "series"] | None = None
     front_end: FrontEnd | None = None
+    sensors: Sensors | None = None  # the front end of a series that streams
     channels: tuple[str, ...] | None = None  # the columns that a series is read from
     period: PositiveFloat | None = None  # between its rows, in the unit of its clock
     channel_axis: Literal["first"] | None = None  # its arrays are [N, C, T]
@@ -105,6 +107,12 @@ class InputFormat(BaseModel):
             raise ValueError('front_end goes with signal = "sound", and only with it')
         if self.front_end and self.front_end.shape != self.sample_shape:
             raise ValueError("shape does not fit front_end")
+        if self.sensors and (self.signal, self.shape, bool(self.frames)) != (
+            "series",
+            self.sensors.shape,
+            True,
+        ):
+            raise ValueError('sensors go with signal = "series", frames, and the shape of their frames')
         return self
 
     @property
