@@ -6,7 +6,7 @@ import numpy as np
 
 from export.backends.c.program import InputEncoding, Map, Unfit, sides
 from export.model import INPUT, Conv, Dense, Graph, Synapses
-from export.model.format import InputFormat, standardise
+from export.model.format import InputFormat
 from export.model.rounding import grid_exponent
 from hw_sim.errors import InputError
 
@@ -60,12 +60,13 @@ def _from_readings(form: InputFormat, values: Map) -> InputEncoding:
     if (np.abs(scalings) >= (2**14, 2**29)).any():
         raise Unfit(INPUT, "varies too little for whole readings. Train on readings in a finer unit")
     scalings = np.ldexp(scalings, SCALING_BITS).round().astype(np.int64)
-    readings = np.arange(-(2**15), 2**15)
-    exact = True
-    for (gain, offset), *constants in zip(scalings, *np.broadcast_arrays(scale, mean, std), strict=True):
-        ours = np.ldexp(readings * gain + offset, -SCALING_BITS).round()
-        theirs = standardise(np.float32(readings), *np.float32(constants), np.float32(step[0])) / step[0]
-        exact &= np.array_equal(*np.clip([ours, theirs], values.low, values.high))
+    readings = np.arange(-(2**15), 2**15).reshape(-1, 1)
+    ours = np.ldexp(readings * scalings[:, 0] + scalings[:, 1], -SCALING_BITS).round()
+    theirs = (
+        form.model_copy(update={"shape": form.shape[:1]}).preprocess(readings.repeat(len(scalings), 1))
+        / step[0]
+    )
+    exact = np.array_equal(ours.clip(values.low, values.high), theirs.clip(values.low, values.high))
     return InputEncoding(form.shape, values, "raw readings", scalings=scalings, exact=exact)
 
 
