@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from export.model.front_end import FrontEnd
+from export.model.front_end_clips import ClipFrontEnd
 from export.model.sensors import Sensors
 
 MAX_SIDE = 4096  # of a network's input, and of an event sensor
@@ -85,7 +86,7 @@ class InputFormat(BaseModel):
     binning: Binning | None = None
     levels: tuple[int, int] | None = None  # the values of 16-bit pictures that become black and white
     signal: Literal["sound", "series"] | None = None
-    front_end: FrontEnd | None = None
+    front_end: ClipFrontEnd | FrontEnd | None = Field(default=None, union_mode="left_to_right")
     sensors: Sensors | None = None  # the front end of a series that streams
     channels: tuple[str, ...] | None = None  # the columns that a series is read from
     period: PositiveFloat | None = None  # between its rows, in the unit of its clock
@@ -105,7 +106,7 @@ class InputFormat(BaseModel):
             raise ValueError("levels need black below white")
         if (self.signal == "sound") != (self.front_end is not None):
             raise ValueError('front_end goes with signal = "sound", and only with it')
-        if self.front_end and self.front_end.shape != self.sample_shape:
+        if self.front_end and not self.front_end.fits(self.sample_shape):
             raise ValueError("shape does not fit front_end")
         if self.sensors and (self.signal, self.shape, bool(self.frames)) != (
             "series",

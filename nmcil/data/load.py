@@ -174,4 +174,6 @@ def _convert(
 
 
 def _normalized(form: InputFormat, samples: Samples, options: DataOptions) -> InputFormat:
-    return normalized(form, samples.x) if options.normalize and form.kind == "analog" else form
+    """Sound is levelled already, and its silence must stay zero."""
+    is_wanted = options.normalize and form.kind == "analog" and form.signal != "sound"
+    return normalized(form, samples.x) if is_wanted else form

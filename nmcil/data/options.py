@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from export.model.format import Chip, ColorMode, ColumnOrder, Side, Steps, TimeUnit
-from export.model.front_end import SampleRate
+from export.model.mel import SampleRate
 from hw_sim.errors import InputError
 
 _SECONDS = {"s": "1", "ms": "1e-3", "us": "1e-6", "\N{GREEK SMALL LETTER MU}s": "1e-6"}
@@ -54,7 +54,7 @@ class DataOptions(BaseModel):
     )
     frames: Steps | None = Field(
         default=None,
-        description="Frames a sample. Unset: 10 for recordings, 32 for sound, and what the longest needs for "
+        description="Frames a sample. Unset: 10 for recordings, and what the longest needs for sound, for "
         "series or with bin_width.",
     )
     binning: Literal["time", "count"] | None = Field(
@@ -92,7 +92,7 @@ class DataOptions(BaseModel):
     sample_rate: SampleRate = Field(default=8000, description="The rate at which sound is analysed, in Hz.")
     bands: int = Field(default=16, ge=4, le=40, description="Frequency bands of a sound.")
     clip_seconds: float = Field(
-        default=2, ge=0.1, le=60, description="How much of a clip is heard, centred on its loudest moment."
+        default=2, ge=0.1, le=60, description="The most of a sound that is one sample, where frames is unset."
     )
 
     @field_validator("bin_width", mode="before")

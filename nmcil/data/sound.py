@@ -1,65 +1,67 @@
 """Sound files, at any rate, depth and number of channels, as samples of the front end."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from export.model.format import InputFormat
-from export.model.front_end import HOP_SECONDS, FrontEnd
+from export.model.front_end import DEPTH, FRAMES_PER_SECOND, FrontEnd
+from export.model.front_end_clips import ClipFrontEnd
+from export.model.front_end_search import LEAD, clip_levels, cut_sample, find_sound
 from hw_sim.errors import InputError
 from nmcil.data.account import cutting
-from nmcil.data.limits import check_limit, check_memory
+from nmcil.data.limits import check_memory
 from nmcil.data.options import DataOptions
 from nmcil.data.pcm import read_pcm
 from nmcil.data.samples import Converted
 from nmcil.progress import track
 
-_LONGEST_CLIP = 60  # seconds, the most that clip_seconds can be
+_TAIL = 8  # frames of silence after a sound, for the network to answer in
+_LONGEST_SECONDS = 60  # the most that clip_seconds can be
 
 
-def sound_format(front_end: FrontEnd) -> InputFormat:
-    if front_end.events:
-        shape, frames = (front_end.bands,), front_end.frames
-        return InputFormat(kind="events", shape=shape, frames=frames, signal="sound", front_end=front_end)
-    return InputFormat(kind="analog", shape=front_end.shape, scale=255, signal="sound", front_end=front_end)
+def sound_format(front_end: FrontEnd, frames: int) -> InputFormat:
+    analog: dict[str, Any] = {"kind": "analog", "scale": DEPTH, "step": 1 / DEPTH}
+    values = {"kind": "events"} if front_end.events else analog
+    return InputFormat(shape=(front_end.bands,), frames=frames, signal="sound", front_end=front_end, **values)
+
+
+def sound_sample(form: InputFormat, pcm: np.ndarray) -> np.ndarray:
+    """The raw sample of a clip of mono int16 at the front end's rate."""
+    assert form.front_end is not None
+    if isinstance(form.front_end, ClipFrontEnd):
+        return form.front_end.features(pcm)
+    return cut_sample(form.front_end, clip_levels(form.front_end, pcm), form.sample_shape[0])
 
 
 def convert_sounds(
     where: str, paths: Sequence[Path], options: DataOptions, like: InputFormat | None
 ) -> Converted:
-    is_new = like is None
-    like = like or sound_format(_front_end(options))
-    front_end = like.front_end
-    assert front_end is not None
+    new = FrontEnd(rate=options.sample_rate, bands=options.bands, events=options.encoding == "events")
+    front_end = like.front_end if like and like.front_end else new
+    recordings = (read_pcm(path, front_end.rate) for path in track(paths, "Reading sounds"))
+    if isinstance(front_end, ClipFrontEnd):
+        assert like is not None
+        return Converted(np.array([sound_sample(like, pcm) for pcm in recordings]), like, [])
+    clips = [clip_levels(front_end, pcm) for pcm in recordings]
+    lengths = [LEAD + len(find_sound(front_end, levels, reach=len(levels))) for levels in clips]
+    like = like or sound_format(front_end, _steps(lengths, paths, options))
+    steps = like.sample_shape[0]
     check_memory(where, (len(paths), *like.sample_shape))
-    x = np.empty((len(paths), *like.sample_shape), np.uint8)
-    seconds = 2 * front_end.reach * HOP_SECONDS
-    lost, totals = [], []
-    for i, path in enumerate(track(paths, "Reading sounds")):
-        levels = front_end.levels(read_pcm(path, front_end.rate))
-        x[i] = front_end.sample(levels)
-        is_loud = levels.max(1) + front_end.silence > levels.max()
-        totals.append(int(is_loud.sum()))
-        lost.append(totals[-1] - int(is_loud[front_end.span(levels)].sum()))
-        if is_new and lost[-1] * HOP_SECONDS > _LONGEST_CLIP:
-            raise InputError(
-                f"{path} has {totals[-1] * HOP_SECONDS:,.0f} s of sound, but a file is one sample, of which "
-                f"{seconds:.2g} s are heard. Cut it into clips of one sound each."
-            )
-    what = f"slices of sound that lie outside the {seconds:.2g} s around a clip's loudest moment"
-    notes = cutting(what, lost, totals, paths, "Cut the clips, or train with more clip_seconds.")
-    return Converted(x, like, notes)
+    what = f"frames of sounds that last longer than {steps / FRAMES_PER_SECOND:.2g} s"
+    lost = [max(length - steps, 0) for length in lengths]
+    notes = cutting(what, lost, lengths, paths, "Cut the clips, or train with more frames.")
+    return Converted(np.array([cut_sample(front_end, levels, steps) for levels in clips]), like, notes)
 
 
-def _front_end(options: DataOptions) -> FrontEnd:
-    frames = options.frames or FrontEnd().frames
-    check_limit("The setting frames", frames, 1024, "frames a clip", "Use fewer.")
-    return FrontEnd(
-        rate=options.sample_rate,
-        bands=options.bands,
-        frames=frames,
-        reach=math.ceil(options.clip_seconds / 2 / HOP_SECONDS),
-        events=options.encoding == "events",
-    )
+def _steps(lengths: list[int], paths: Sequence[Path], options: DataOptions) -> int:
+    """Enough for all sounds but one in a hundred, and at least a second."""
+    if (seconds := max(lengths) / FRAMES_PER_SECOND) > _LONGEST_SECONDS:
+        raise InputError(
+            f"{paths[np.argmax(lengths)]} has {seconds:,.0f} s of sound, but a file is one sample. "
+            "Cut it into clips of one sound each."
+        )
+    needed = max(int(np.quantile(lengths, 0.99, method="higher")) + _TAIL, FRAMES_PER_SECOND)
+    return options.frames or min(needed, round(options.clip_seconds * FRAMES_PER_SECOND))

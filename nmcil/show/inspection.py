@@ -41,9 +41,7 @@ def _preparation(form: Result) -> list[tuple[str, str]]:
             ("Frames", f"{form['frames']} {way}, from a sensor of {'x'.join(map(str, form['sensor_size']))}")
         )
     if front_end := form["front_end"]:
-        notes.append(
-            ("Sound", f"{front_end['bands']} bands at {front_end['rate']:,} Hz, trimmed and levelled")
-        )
+        notes.append(("Sound", f"{front_end['bands']} bands at {front_end['rate']:,} Hz, levelled"))
     if form["channels"]:
         notes.append(("Channels", ", ".join(form["channels"])))
     if form["levels"]:

@@ -12,6 +12,7 @@ from export.backends.c.activity import stored_values
 from export.backends.c.encoding import encode
 from export.backends.c.program import Program
 from export.backends.c.running import Board
+from export.backends.c.sound import front_end_bytes
 from export.model import INPUT, Graph
 from export.model.format import InputFormat
 
@@ -79,7 +80,7 @@ def _measured(files: dict[str, str], form: InputFormat | None, raw: np.ndarray) 
 
 def _modelled(program: Program, graph: Graph, form: InputFormat | None, raw: np.ndarray) -> _Figures:
     turns = model.stage_turns(program, stored_values(program, graph, form, raw))
-    flash, ram = model.front_end_bytes(form.front_end) if form and form.front_end else (0, 0)
+    flash, ram = front_end_bytes(form) if form and form.front_end else (0, 0)
     return (
         list(map(model.instructions, turns)),
         model.flash_bytes(program) + flash,

@@ -7,7 +7,6 @@ import numpy as np
 
 from export.backends.c.memory import plan_memory
 from export.backends.c.program import WORD, Axis, Layer, Program, Term
-from export.model.front_end import FrontEnd
 
 Turns = dict[str, float]  # of each loop, by its name
 BATCH_TOTAL = 257
@@ -45,7 +44,6 @@ CODE_BYTES = {
     **{"weigh_spikes": 1400, "weigh_counts": 1500, "weigh_values": 870, "weigh_large": 850},
     **{"pass": 0, "fire_once": 400, "fire_simple": 460, "integrate": 390},
 }
-FRONT_END_CODE_BYTES = 1400
 STACK_BYTES = 500
 LEARNT_CLASSES, LEARNT_CLASS_BYTES = 8, 36
 
@@ -101,13 +99,6 @@ def ram_bytes(program: Program) -> int:
     sample = frames * program.input.size * (2 if program.input.table is None else 1)
     table = LEARNT_CLASSES * (LEARNT_CLASS_BYTES + WORD * program.space.dimensions) if program.space else 0
     return plan_memory(program).size + sample + table + WORD * program.output.size + STACK_BYTES
-
-
-def front_end_bytes(front_end: FrontEnd) -> tuple[int, int]:
-    """The flash and the RAM that sound.c adds."""
-    return FRONT_END_CODE_BYTES + 11 * front_end.hop, 12 * front_end.hop + (
-        3 * front_end.reach + 1
-    ) * front_end.bands
 
 
 def _layer(layer: Layer, stored: Mapping[str, np.ndarray], calls: int, streaming: bool) -> Turns:

@@ -6,13 +6,19 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from export.model.front_end import FrontEnd
+from export.model import front_end as constants
+from export.model import front_end_search
+from export.model.format import InputFormat
+from export.model.front_end_clips import ClipFrontEnd
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_CODE_BYTES = 2200
 
 
-def render_sound(front_end: FrontEnd) -> dict[str, str]:
-    """The text of sound.h and sound.c, which compute `front_end.features` bit for bit."""
+def render_sound(form: InputFormat) -> dict[str, str]:
+    """The text of sound.h and sound.c, which compute the format's frames and samples bit for bit."""
+    front_end = form.front_end
+    assert front_end is not None
     templates = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         undefined=StrictUndefined,
@@ -20,10 +26,24 @@ def render_sound(front_end: FrontEnd) -> dict[str, str]:
         trim_blocks=True,
     )
     templates.filters["numbers"] = _numbers
-    return {
-        name: templates.get_template(f"{name}.j2").render(front_end=front_end, tables=front_end.tables)
-        for name in ("sound.h", "sound.c")
-    }
+    frames, reach = _frames_and_reach(form)
+    values = {"front_end": front_end, "tables": front_end.tables, "frames": frames, "reach": reach}
+    values |= {"causal": not isinstance(front_end, ClipFrontEnd)}
+    values |= {"constants": constants, "search": front_end_search}
+    return {name: templates.get_template(f"{name}.j2").render(values) for name in ("sound.h", "sound.c")}
+
+
+def front_end_bytes(form: InputFormat) -> tuple[int, int]:
+    """The flash and the RAM that sound.c adds, where it takes whole clips."""
+    assert form.front_end is not None
+    bins, (_, reach) = len(form.front_end.tables.order), _frames_and_reach(form)
+    return _CODE_BYTES + 10 * bins, 12 * bins + (3 * reach + 7) * form.front_end.bands
+
+
+def _frames_and_reach(form: InputFormat) -> tuple[int, int]:
+    if isinstance(form.front_end, ClipFrontEnd):
+        return form.front_end.frames, form.front_end.reach
+    return form.sample_shape[0], form.sample_shape[0]
 
 
 def _numbers(values: np.ndarray) -> str:

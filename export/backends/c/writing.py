@@ -49,7 +49,7 @@ def sources_of(stored: Stored, header: Header, name: str | None) -> dict[str, st
 
 
 def program_files(program: Program, model: Model, name: str | None = PLAIN) -> dict[str, str]:
-    sound = render_sound(model.input.front_end) if model.input and model.input.front_end else None
+    sound = render_sound(model.input) if model.input and model.input.front_end else None
     return render(program, model.class_names, model.known_threshold, sound, name)
 
 

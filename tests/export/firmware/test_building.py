@@ -20,7 +20,7 @@ from support.firmware import (
 
 from hw_sim.errors import InputError
 from nmcil.data import FrontEnd
-from nmcil.data.sound import sound_format
+from nmcil.data.sound import sound_format, sound_sample
 
 pytestmark = [needs_compiler, pytest.mark.skipif(not shutil.which("make"), reason="no make")]
 needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="no cmake")
@@ -216,13 +216,13 @@ def test_two_networks_never_pass_for_one(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 def test_cpp_takes_two_front_ends_each_without_its_network(tmp_path):
-    front_ends, clip = (
-        [FrontEnd(events=True), FrontEnd(events=True, bands=8, frames=5)],
+    forms, clip = (
+        [sound_format(FrontEnd(events=True), 9), sound_format(FrontEnd(events=True, bands=8), 5)],
         np.int16(9000 * np.sin(np.arange(900) / 3)),
     )
     source = f"#include <cstdio>\n#include <cstdint>\nstatic const int16_t clip[] = {c_array(clip)};\n"
-    for front_end, name in zip(front_ends, [None, "ears"], strict=True):
-        form, sound = sound_format(front_end), f"{name}_sound" if name else "sound"
+    for form, name in zip(forms, [None, "ears"], strict=True):
+        sound = f"{name}_sound" if name else "sound"
         exported(tmp_path / sound, small_network(form), form, name=name)
         run("cc", "-c", f"{sound}/sound.c", "-o", f"{sound}.o")
         source += f"""
@@ -236,7 +236,7 @@ def test_cpp_takes_two_front_ends_each_without_its_network(tmp_path):
             }}"""
     Path("main.cpp").write_text(source + "\nint main() { sound(), ears_sound(); }")
     run("c++", "main.cpp", "sound.o", "ears_sound.o", "-o", "main")
-    assert numbers(run("./main")) == [each.features(clip).ravel().tolist() for each in front_ends]
+    assert numbers(run("./main")) == [sound_sample(form, clip).ravel().tolist() for form in forms]
 
 
 @pytest.mark.parametrize("name", [None, "eyes"])

@@ -15,7 +15,7 @@ from export.model import INPUT, Dense, Graph, Model, Neuron
 from export.model.metadata import Metadata
 from export.model.trace import Batch
 from nmcil.data import FrontEnd
-from nmcil.data.sound import sound_format
+from nmcil.data.sound import sound_format, sound_sample
 
 pytestmark = [needs_compiler, pytest.mark.skipif(not shutil.which("make"), reason="no make")]
 
@@ -149,12 +149,11 @@ def test_the_back_end_runs_what_it_wrote_and_notices_a_change(tmp_path, monkeypa
 
 @needs_board
 def test_a_network_for_sound_takes_pcm(tmp_path):
-    front_end = FrontEnd(events=True)
-    form = sound_format(front_end)
+    form = sound_format(FrontEnd(rate=8000, bands=16, events=True), 32)
     CFolder.write(Model(graph := network(form.shape), header(form)), tmp_path)
     time = np.arange(3000)
     clips = np.int16([9000 * np.sin(pitch * time) * np.hanning(len(time)) for pitch in (0.2, 0.9)])
-    expected = logits_of(graph, form, form.frames, np.stack([front_end.features(clip) for clip in clips]))
+    expected = logits_of(graph, form, form.frames, np.stack([sound_sample(form, clip) for clip in clips]))
     assert not np.array_equal(*expected)
     np.testing.assert_array_equal(Host(tmp_path, ["-O0"], pcm=True).run(clips).logits, expected)
     np.testing.assert_array_equal(Board(tmp_path, ["-O1"], pcm=True).run(clips).logits, expected)

@@ -107,7 +107,7 @@ def names_in(folder):
 @pytest.mark.parametrize("earlier", ["sound", "c", "speck", "xylo"])
 def test_nothing_lingers_of_an_earlier_export(run, tmp_path, earlier):
     if earlier == "sound":
-        form = sound_format(FrontEnd(events=True))
+        form = sound_format(FrontEnd(bands=16, events=True), 32)
         nmcil.export(
             save_run(tmp_path / "a", random_network(backbones("mlp", form), form), form), "c", out="x"
         )

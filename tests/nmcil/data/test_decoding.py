@@ -197,9 +197,9 @@ def test_pcm_is_that_of_libsndfile_and_scipy(
 
 def test_the_front_end_gives_the_same_levels_in_blocks(rng, monkeypatch):
     values = rng.integers(-32768, 32768, 9999, dtype=np.int16)
-    whole = FrontEnd().levels(values)
-    monkeypatch.setattr("export.model.front_end._BLOCK", 7)
-    assert np.array_equal(FrontEnd().levels(values), whole)
+    whole = FrontEnd().frames(values)
+    monkeypatch.setattr("export.model.mel._BLOCK", 7)
+    assert np.array_equal(FrontEnd().frames(values), whole)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -216,8 +216,8 @@ def test_clips_from_phones_and_browsers_make_classes(tmp_path):
         encode(tmp_path / name / "blob", "webm", "libopus", streamed=True)
     listing = list_folder(tmp_path)
     assert len(listing.root.samples) == 6 and not listing.skipped
-    like = sound_format(FrontEnd())
-    assert read_inputs(tmp_path, like)[1].shape == (6, 1, 16, 32)
+    like = sound_format(FrontEnd(), 50)
+    assert read_inputs(tmp_path, like)[1].shape == (6, 50, 32)
     with pytest.raises(InputError, match=r"mute\.mp4 holds no sound"):
         load_data(encode(tmp_path / "a" / "mute.mp4", "mp4", None, video=True).parents[1])
 

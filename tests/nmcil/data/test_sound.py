@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from scipy.signal import get_window, resample
 
 from export.backends.c.sound import render_sound
+from export.model.front_end import SoundStream
+from export.model.front_end_clips import ClipFrontEnd
 from hw_sim.errors import InputError
 from nmcil.data import (
     DataOptions,
@@ -23,7 +25,9 @@ from nmcil.data import (
     read_inputs,
     read_pcm,
 )
+from nmcil.data.sound import sound_format, sound_sample
 
+NARROW = sound_format(FrontEnd(rate=8000, bands=16), 50)
 MAIN = """
 #include <stdio.h>
 #include "sound.h"
@@ -36,6 +40,11 @@ int main(void) {
         for (size_t count; left; left -= count) {
             count = fread(pcm, 2, left < 77 ? left : 77, stdin);
             sound_push(&state, pcm, count);
+#if SOUND_STREAMS
+            static sound_stream stream;
+            const int16_t *next = pcm;
+            for (size_t rest = count; sound_next(&stream, &next, &rest, sample);) fwrite(sample, 1, SOUND_BANDS, stderr);
+#endif
         }
         sound_finish(&state, sample);
     }
@@ -71,52 +80,100 @@ def real_clips(real_data, every):
     return sorted((real_data / "fsdd").glob("*.wav"))[::every]
 
 
+def word(rng, noise, pause=0.8, click=0.0):
+    """Three tones, with a pause on each side."""
+    sound = np.pad(np.concatenate([tone(hertz, 0.15) for hertz in (400, 2500, 1200)]), round(8000 * pause))
+    sound[400:440] += click * rng.normal(size=40)
+    return as_pcm((sound + rng.normal(0, noise, len(sound))).clip(-1, 1))
+
+
 @pytest.mark.parametrize("rate", [8000, 16000])
 def test_levels_are_those_of_a_mel_spectrogram_in_floats(rng, rate):
-    front_end, hop = FrontEnd(rate=rate), rate * 16 // 1000
-    pcm = as_pcm(tone(700, rate=rate) + rng.normal(0, 0.01, round(0.3 * rate)))
-    mels = 2595 * np.log10(1 + np.r_[100, 0.475 * rate, np.fft.rfftfreq(2 * hop, 1 / rate)] / 700)
-    edges = np.linspace(*mels[:2], 18)
-    triangles = np.array([np.interp(mels[2:], edges[i : i + 3], [0, 1, 0]) for i in range(16)])
-    slices = np.array([pcm[start : start + 2 * hop] for start in range(0, 10 * hop, hop)])
-    power = abs(np.fft.rfft(slices * get_window("hann", 2 * hop) * 64)) ** 2 @ triangles.T
-    error = front_end.levels(pcm)[1:11] - 4 * np.log2(power)
+    size, pcm = rate * 32 // 1000, as_pcm(tone(700, rate=rate) + rng.normal(0, 0.01, round(0.3 * rate)))
+    mels = 2595 * np.log10(1 + np.r_[60, 0.475 * rate, np.fft.rfftfreq(size, 1 / rate)] / 700)
+    edges = np.linspace(*mels[:2], 14)
+    triangles = np.array([np.interp(mels[2:], edges[i : i + 3], [0, 1, 0]) for i in range(12)])
+    slices = pcm[: 9 * size].reshape(9, size)
+    power = abs(np.fft.rfft(slices * get_window("hann", size) * 64)) ** 2 @ triangles.T
+    error = FrontEnd(rate=rate, bands=12).levels(slices) - np.arange(1, 13) - 4 * np.log2(power)
     assert error.min() > -1.5 and error.max() < 0.1  # levels round down, along chords of the logarithm
 
 
-def test_trimming_levelling_and_stretching_by_hand():
+def test_frames_by_hand():
+    levels = np.array([[0] * 4] * 2 + [[200, 180, 140, 100]] * 3 + [[190, 170, 130, 100]] * 2)
+    frames = SoundStream(FrontEnd(bands=4)).normalise(levels)
+    # The peak is 16 below a new sound until that has lasted three frames, and then sinks by half a level a frame.
+    assert frames[2:].tolist() == [[80, 60, 20, 0]] * 2 + [[64, 44, 4, 0]] + [[55, 35, 0, 0]] * 2
+
+
+def test_gain_changes_nothing_and_steady_noise_is_silence(rng):
+    pcm = word(rng, noise=0.003, pause=4) // 8
+    quiet, loud = NARROW.front_end.frames(pcm), NARROW.front_end.frames(8 * pcm)
+    assert abs(quiet[150:].astype(int) - loud[150:]).max() <= 3 and quiet[203:220].any(1).all()
+    assert quiet[150:199].any(1).mean() < 0.1 and quiet[226:].any(1).mean() < 0.1
+
+
+@given(st.lists(st.integers(0, 4000), max_size=6))
+def test_a_stream_may_come_in_any_pieces(cuts):
+    pcm, stream = as_pcm(tone(500, 0.5)), SoundStream(NARROW.front_end)
+    frames = np.concatenate([stream.push(piece) for piece in np.split(pcm, sorted(cuts))])
+    assert np.array_equal(frames, NARROW.front_end.frames(pcm)) and len(frames) == 25
+
+
+@pytest.mark.parametrize("room", [{"noise": 3e-4, "click": 0.9}, {"noise": 0.08, "pause": 0.5}])
+def test_the_word_is_found_behind_a_click_and_in_noise(rng, room):
+    sample = sound_sample(NARROW, word(rng, **room))
+    (heard,) = np.nonzero(sample.max(1) > 20)
+    assert heard[0] <= 10 and 18 <= heard[-1] - heard[0] <= 25
+    assert sample[heard[0] + np.array([3, 10, 18])].argmax(1).tolist() == [2, 13, 8]
+
+
+def test_stored_runs_trim_level_and_stretch_as_before():
     levels = np.array([10, 68, 100, 84, 69, 10])[:, None] - [0, 16, 32, 80]
-    picture = FrontEnd(bands=4, frames=2).sample(levels)
+    picture = ClipFrontEnd(bands=4, frames=2).sample(levels)
     # 100, 84 and 69 stay, as 64, 48 and 33 of 64. A frame has one and a half of them.
     assert picture[0, 0].tolist() == [round(255 * (64 + 24) / 96), round(255 * (24 + 33) / 96)]
     assert picture[0, 3].tolist() == [0, 0]
-    assert FrontEnd(bands=4, frames=3, events=True).sample(levels)[0].tolist() == [15, 11, 8, 0]
+    assert ClipFrontEnd(bands=4, frames=3, events=True).sample(levels)[0].tolist() == [15, 11, 8, 0]
 
 
 @given(st.integers(0, 20_000), st.integers(0, 20_000))
 def test_zeros_around_a_clip_change_nothing(before, after):
     pcm = as_pcm(tone(500))
-    assert np.array_equal(FrontEnd().features(np.pad(pcm, (before, after))), FrontEnd().features(pcm))
+    assert np.array_equal(sound_sample(NARROW, np.pad(pcm, (before, after))), sound_sample(NARROW, pcm))
+
+
+def stored_format(**settings):
+    front_end = ClipFrontEnd(**settings)
+    return InputFormat(kind="analog", shape=front_end.shape, signal="sound", front_end=front_end)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 @pytest.mark.parametrize(
-    "front_end",
-    [FrontEnd(), FrontEnd(events=True, frames=50, reach=9), FrontEnd(rate=16000, bands=40, frames=7)],
+    "form",
+    [
+        sound_format(FrontEnd(), 90),
+        sound_format(FrontEnd(rate=8000, bands=16, events=True), 12),
+        stored_format(events=True, frames=50, reach=9),
+        stored_format(rate=16000, bands=40, frames=7),
+    ],
 )
-def test_c_computes_the_same_bit_for_bit(tmp_path, real_data, rng, front_end):
-    for name, text in (render_sound(front_end) | {"main.c": MAIN}).items():
+def test_c_computes_the_same_bit_for_bit(tmp_path, real_data, rng, form):
+    for name, text in (render_sound(form) | {"main.c": MAIN}).items():
         (tmp_path / name).write_text(text)
     flags = "-std=c99 -pedantic -Wall -Wextra -Werror -O1 -fsanitize=undefined -fno-sanitize-recover=all"
     subprocess.run(["cc", *flags.split(), "main.c", "sound.c", "-o", "main"], cwd=tmp_path, check=True)
-    clips = [read_pcm(path, front_end.rate) for path in real_clips(real_data, 25)]
+    clips = [read_pcm(path, form.front_end.rate) for path in real_clips(real_data, 50)]
     clips += [np.concatenate(clips[:9]), clips[0] // 500, np.pad(np.r_[clips[1], [0] * 999, 5], 300)]
+    clips += [word(rng, noise, pause, click=0.9) for noise in (1e-4, 0.01, 0.08) for pause in (0.1, 0.7, 5)]
     clips += [[], [0] * 500, [-32768] * 999, [32767, -32768] * 500, 32767 * np.sign(tone(300))]
-    clips += [rng.integers(-32768, 32768, length) for length in (1, 127, 128, 129, 256, 257, 30_000)]
+    clips += [rng.integers(-32768, 32768, length) for length in (1, 127, 128, 129, 160, 320, 321, 30_000)]
     clips = [np.array(clip, "<i2") for clip in clips]
     stream = b"".join(len(clip).to_bytes(4, "little") + clip.tobytes() for clip in clips)
-    output = subprocess.run([tmp_path / "main"], input=stream, capture_output=True, check=True).stdout
-    assert output == b"".join(front_end.features(clip).tobytes() for clip in clips)
+    done = subprocess.run([tmp_path / "main"], input=stream, capture_output=True, check=True)
+    assert done.stdout == b"".join(sound_sample(form, clip).tobytes() for clip in clips)
+    if isinstance(form.front_end, FrontEnd):
+        assert done.stderr == form.front_end.frames(np.concatenate(clips)).tobytes()
 
 
 @pytest.mark.parametrize(
@@ -130,14 +187,14 @@ def test_quiet_padded_stereo_gives_nearly_the_same_sample(tmp_path, real_data, r
         copy = np.pad(resample(clip, len(clip) * rate // 8000), rng.integers(0, rate // 2, 2))
         copy = copy[:, None] / abs(copy).max() * [0.1, 0.05] + rng.normal(0, 1e-4, (len(copy), 2))
         ours, theirs = (read_pcm(file, 8000) for file in (path, save(tmp_path / name, copy, rate, **options)))
-        differences.append(abs(FrontEnd().features(ours).astype(int) - FrontEnd().features(theirs)).mean())
-    assert np.mean(differences) < 9  # of 255
+        differences.append(abs(sound_sample(NARROW, ours).astype(int) - sound_sample(NARROW, theirs)).mean())
+    assert np.mean(differences) < 2  # of 64
 
 
 def test_an_offset_or_channels_that_cancel_do_no_harm(tmp_path):
     clip = tone(500, height=0.02)
     plain, offset, opposed = (
-        FrontEnd().features(read_pcm(save(tmp_path / "a.wav", values), 8000)).astype(int)
+        sound_sample(NARROW, read_pcm(save(tmp_path / "a.wav", values), 8000)).astype(int)
         for values in (clip, clip + 0.3, np.c_[clip, -clip])
     )
     assert abs(offset - plain).mean() < 1 and abs(opposed - plain).mean() < 2
@@ -145,7 +202,7 @@ def test_an_offset_or_channels_that_cancel_do_no_harm(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "shape", "top"),
-    [({}, (1, 16, 32), 255), ({"encoding": "events", "frames": 20, "sample_rate": 16000}, (20, 16), 15)],
+    [({}, (50, 16), 80), ({"encoding": "events", "frames": 40, "sample_rate": 16000}, (40, 16), 15)],
 )
 def test_class_folders_of_sound(tones, caplog, options, shape, top):
     data = load_data(tones, DataOptions(**options))
@@ -158,10 +215,10 @@ def test_class_folders_of_sound(tones, caplog, options, shape, top):
 
 
 def test_long_and_silent_clips_are_named(tones):
-    save(tones / "low" / "long.wav", tone(300, seconds=9))
+    save(tones / "low" / "long.wav", np.tile(tone(300), 30))
     save(tones / "low" / "mute.wav", np.zeros(900))
     cut, blank = load_data(tones).account.warnings
-    assert "long.wav" in cut and "clip_seconds" in cut and "mute.wav" in blank
+    assert "long.wav" in cut and "more frames" in cut and "mute.wav" in blank
     assert len(load_data(tones, DataOptions(clip_seconds=20)).account.warnings) == 1
 
 
