@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
-from export.model.front_end import FrontEnd
+from export.model.front_end import FRAMES_PER_SECOND, FrontEnd
 from export.model.front_end_clips import ClipFrontEnd
 from export.model.sensors import Sensors
 
@@ -120,6 +120,11 @@ class InputFormat(BaseModel):
     def sample_shape(self) -> tuple[int, ...]:
         """That of one raw sample."""
         return (self.frames, *self.shape) if self.frames else self.shape
+
+    @property
+    def step_seconds(self) -> float | None:
+        """How long a frame lasts, where frames can come as an unbroken stream."""
+        return 1 / FRAMES_PER_SECOND if isinstance(self.front_end, FrontEnd) else None
 
     @property
     def noun(self) -> str:

@@ -1,6 +1,7 @@
 """From a sound file at any rate, depth and number of channels to mono 16-bit PCM at one rate."""
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -29,6 +30,19 @@ def read_pcm(path: str | Path, rate: int) -> np.ndarray:
         for i, part in enumerate(parts):
             parts[i] = np.rint(part / peak * 32767).astype(np.int16)
     return np.concatenate(parts)
+
+
+def pcm_pieces(path: str | Path, rate: int) -> Iterator[np.ndarray]:
+    """Mono int16 at `rate` and at the file's own level, in pieces, so that a file may be of any length."""
+
+    def mono(values: np.ndarray) -> np.ndarray:
+        mean = (mixer := _Mixer()).mono(values)
+        return _Mixer(mixer.loudest()).mono(values) if mixer.cancels() else mean
+
+    with open_sound(Path(path)) as sound:
+        for own_rate, pieces in groupby(sound.pieces(), lambda piece: piece.rate):
+            for part in resampled((mono(piece.values) for piece in pieces), own_rate, rate):
+                yield np.rint(part * 32768).clip(-32768, 32767).astype(np.int16)
 
 
 class _Mixer:

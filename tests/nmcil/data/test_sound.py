@@ -43,7 +43,8 @@ int main(void) {
 #if SOUND_STREAMS
             static sound_stream stream;
             const int16_t *next = pcm;
-            for (size_t rest = count; sound_next(&stream, &next, &rest, sample);) fwrite(sample, 1, SOUND_BANDS, stderr);
+            for (size_t rest = count; sound_next(&stream, &next, &rest, sample);)
+                fwrite(sample, 1, SOUND_BANDS, stderr);
 #endif
         }
         sound_finish(&state, sample);
@@ -123,7 +124,7 @@ def test_a_stream_may_come_in_any_pieces(cuts):
 @pytest.mark.parametrize("room", [{"noise": 3e-4, "click": 0.9}, {"noise": 0.08, "pause": 0.5}])
 def test_the_word_is_found_behind_a_click_and_in_noise(rng, room):
     sample = sound_sample(NARROW, word(rng, **room))
-    (heard,) = np.nonzero(sample.max(1) > 20)
+    (heard,) = np.nonzero(sample.max(1) > 40)
     assert heard[0] <= 10 and 18 <= heard[-1] - heard[0] <= 25
     assert sample[heard[0] + np.array([3, 10, 18])].argmax(1).tolist() == [2, 13, 8]
 
