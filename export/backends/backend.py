@@ -75,6 +75,11 @@ class Backend(Model, ABC):
         """Writes a model that has no obstacles, with the header sealed over its `digests`."""
 
     @classmethod
+    def bits_for(cls, model: Model) -> int | None:
+        """What an opened file's weights are rounded to, unless the user says."""
+        return cls.bits
+
+    @classmethod
     def approximations(cls, model: Model) -> list[str]:
         """Where it only comes close."""
         return []

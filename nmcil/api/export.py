@@ -107,16 +107,16 @@ def export(
     words = [*variants, *naming.values()]
     ending = "".join(f"-{word}" for word in (words if bits is None else [f"{bits}bit", *words]))
     ending += backend.suffix or f"-{format}"
-    bits = backend.bits if bits is None else bits
     if opened is None:
         file = open_export(run, dt, reset)
         if task is not None:
             raise InputError(f"{file.path} holds one network. Leave the task out, or give the run's folder.")
         (path,) = _paths(out, file.path.parent, [f"{file.path.stem}-nmcil{ending}"], backend)
+        bits = backend.bits_for(file) if bits is None else bits
         return {"run": str(file.path), "format": format, "files": [_convert(file, bits, path, request)]}
     if dt is not None:
         raise InputError("dt is for another framework's NIR file. Leave it out for a run.")
-    run = opened
+    run, bits = opened, backend.bits if bits is None else bits
     check_no_reset(run.path, reset)
     tasks = chosen_tasks(run, task)
     paths = _paths(out, run.path / "exports", [f"task-{number}{ending}" for number in tasks], backend)

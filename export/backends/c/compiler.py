@@ -17,25 +17,50 @@ from export.backends.c.neurons import (
     fix_neuron,
 )
 from export.backends.c.program import LIMIT, Layer, Map, Program, Term, Unfit, padded, sides
-from export.backends.c.terms import conv_term, dense_terms, divides_exactly, pool_term, shortcut_term
+from export.backends.c.terms import conv_terms, dense_terms, divides_exactly, pool_term, shortcut_term
 from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Sum, Synapses
 from export.model.format import InputFormat
 from export.model.rounding import grid_exponent
+from export.passes.rounding import round_weights
 
-OPEN_ENDED_STEPS = (1000, 500, 250, 100, 30)  # to choose units for, where the input has no natural end
+OPEN_ENDED_STEPS: tuple[int, ...] = (
+    1000,
+    500,
+    250,
+    100,
+    30,
+)  # for a graph that does not say how long it runs
 FINEST_LOGIT_EXPONENT = -45  # what the host program can print
 SMALL_COUNT = 127
 
 
 def compile_graph(graph: Graph, form: InputFormat | None, steps: int | None) -> Program:
     """Exact wherever 32 bits allow it. Without a format, the input is event counts. Raises Unfit."""
-    is_signal = form is not None and form.kind == "analog" and form.frames is not None
-    horizons = [each for each in OPEN_ENDED_STEPS if not steps or (is_signal and each > steps)]
-    *attempts, last = itertools.product([*horizons, steps] if steps else horizons, (False, True))
+    if not steps:
+        horizons = OPEN_ENDED_STEPS
+    elif form and form.kind == "analog" and form.frames:  # a sample of a signal is only a window on it
+        horizons = (max(steps, OPEN_ENDED_STEPS[0]),)
+    else:
+        horizons = (steps,)
+    *attempts, last = itertools.product(horizons, (False, True))
     for horizon, coarse in attempts:
         with contextlib.suppress(Unfit):
             return _Compiler(graph, form, steps, horizon, coarse).program()
     return _Compiler(graph, form, steps, *last).program()
+
+
+def converted_bits(graph: Graph) -> int:
+    """The precision for another framework's network, which was not trained to be rounded.
+
+    With loops or learnt decays, one spike that is moved moves many later ones, and 8 bits change about one answer
+    in twenty. Those get as many bits as the sums have room for.
+    """
+    if graph.loops or any(neuron.arrays for neuron in graph.neurons.values()):
+        for bits in range(16, 8, -1):
+            with contextlib.suppress(Unfit):
+                if compile_graph(round_weights(graph, bits), None, None).steps == OPEN_ENDED_STEPS[0]:
+                    return bits
+    return 8
 
 
 def build_layer(
@@ -71,7 +96,7 @@ def build_layer(
 
 
 class _Compiler:
-    """A sample has `steps` steps, if that is known. No membrane can saturate within the first `horizon`."""
+    """A sample has `steps` steps, if that is known. The units are chosen for `horizon` steps."""
 
     def __init__(
         self, graph: Graph, form: InputFormat | None, steps: int | None, horizon: int, coarse: bool
@@ -81,7 +106,7 @@ class _Compiler:
         # A network that has only ever seen single frames answers each one by itself.
         self.endless = self.streaming and (horizon > 1 or bool(graph.of(Delay)))
         self.encoding = plan_encoding(graph, form)
-        self.approximations = [] if self.encoding.exact else [f"'{INPUT}' may be scaled one step off"]
+        self.approximations: list[str] = []
         self.layers: dict[str, Layer] = {}
         self.waiting: set[str] = set()  # the delays whose sources are being compiled
         self.varies = dict.fromkeys(graph.nodes, False)  # between the steps of one run of a layer
@@ -173,6 +198,6 @@ class _Compiler:
             by_channel = node.weight.reshape(len(bias), source.channels, -1).sum(2, dtype=np.float64)
             bias += np.ldexp(by_channel @ self.encoding.zero, source.exponent)
         if isinstance(node, Conv):
-            return [conv_term(name, node, source, border)]
+            return conv_terms(name, node, source, border)
         assert isinstance(node, Dense)
         return dense_terms(name, node.weight, source, border)

@@ -12,7 +12,6 @@ from hw_sim.errors import InputError
 
 LARGEST_VALUE = 2047  # about 64 times the inputs' root mean square
 MOST_TABLES = 16
-SCALING_BITS = 32
 
 
 def takes_bytes(form: InputFormat | None) -> bool:
@@ -29,10 +28,8 @@ def plan_encoding(graph: Graph, form: InputFormat | None) -> InputEncoding:
         raise Unfit(INPUT, "is not rounded to a power of two. Export with --bits 8")
     if not takes_bytes(form):
         values = Map(INPUT, *sides(shape), grid_exponent(form.step), -LARGEST_VALUE, LARGEST_VALUE)
-        if form.frames:
-            return _from_readings(form, values)
         description = f"numbers round((x / scale - mean) / std / {form.step}), with the rest from nmcil.json"
-        return InputEncoding(shape, values, description, scalings=np.array([[2**SCALING_BITS, 0]]))
+        return InputEncoding(shape, values, description)
     channels = max(len(form.mean), len(form.std))
     every_byte = np.arange(256).repeat(channels).reshape(256, channels, *[1] * (len(shape) - 1))
     table = form.preprocess(every_byte).reshape(256, channels).T
@@ -40,34 +37,14 @@ def plan_encoding(graph: Graph, form: InputFormat | None) -> InputEncoding:
 
 
 def encode(raw: np.ndarray, form: InputFormat | None, nearest: bool = False) -> np.ndarray:
-    """Raw samples as the numbers that the C program reads. With `nearest`, they need not be whole."""
-    if form and not form.frames and not takes_bytes(form):
-        assert form.step is not None
-        return (form.preprocess(raw) / form.step).clip(-LARGEST_VALUE, LARGEST_VALUE).astype("<i2")
-    kind = np.iinfo(np.uint8 if takes_bytes(form) else np.int16)
-    encoded = np.rint(raw).clip(kind.min, kind.max).astype(kind.dtype)
-    if nearest or np.array_equal(raw, encoded):
-        return encoded
-    raise InputError(
-        f"The C program takes whole numbers from {kind.min} to {kind.max}, and these samples have others."
-    )
-
-
-def _from_readings(form: InputFormat, values: Map) -> InputEncoding:
-    """Every int16 is tried, to see whether it is scaled just as float32 scales it."""
-    scale, mean, std, step = (each.astype(np.float64).reshape(-1, 1) for each in form.constants())
-    scalings = np.hstack(np.broadcast_arrays(1 / scale, -mean)) / std / step
-    if (np.abs(scalings) >= (2**14, 2**29)).any():
-        raise Unfit(INPUT, "varies too little for whole readings. Train on readings in a finer unit")
-    scalings = np.ldexp(scalings, SCALING_BITS).round().astype(np.int64)
-    readings = np.arange(-(2**15), 2**15).reshape(-1, 1)
-    ours = np.ldexp(readings * scalings[:, 0] + scalings[:, 1], -SCALING_BITS).round()
-    theirs = (
-        form.model_copy(update={"shape": form.shape[:1]}).preprocess(readings.repeat(len(scalings), 1))
-        / step[0]
-    )
-    exact = np.array_equal(ours.clip(values.low, values.high), theirs.clip(values.low, values.high))
-    return InputEncoding(form.shape, values, "raw readings", scalings=scalings, exact=exact)
+    """Raw samples as the numbers that the C program reads. With `nearest`, they need not be whole bytes."""
+    if takes_bytes(form):
+        encoded = np.rint(raw).clip(0, 255).astype(np.uint8)
+        if nearest or np.array_equal(raw, encoded):
+            return encoded
+        raise InputError("The C program takes whole numbers from 0 to 255, and these samples have others.")
+    assert form is not None and form.step is not None
+    return (form.preprocess(raw) / form.step).clip(-LARGEST_VALUE, LARGEST_VALUE).astype("<i2")
 
 
 def _from_table(graph: Graph, values: np.ndarray, description: str, small: bool) -> InputEncoding:

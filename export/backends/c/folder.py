@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from export.backends.backend import Backend, Consumer, Obstacle
-from export.backends.c.compiler import compile_graph
+from export.backends.c.compiler import compile_graph, converted_bits
 from export.backends.c.contents import HEADER_FILE, Contents, shadows
 from export.backends.c.costs import costs_of
 from export.backends.c.encoding import encode, takes_bytes
@@ -69,6 +69,10 @@ class CFolder(Backend):
         except Unfit as unfit:
             return [Obstacle(unfit.node, unfit.reason)]
         return []
+
+    @classmethod
+    def bits_for(cls, model: Model) -> int:
+        return BITS if model.metadata else converted_bits(model.graph)
 
     @classmethod
     def approximations(cls, model: Model) -> list[str]:
@@ -198,4 +202,6 @@ def _rounded(model: Model, raw: np.ndarray | None = None) -> tuple[Graph, InputF
     form = model.input
     if model.header.bits is not None:
         return model.graph, form
-    return round_weights(model.graph, BITS), form and round_input(form, np.empty(0) if raw is None else raw)
+    return round_weights(model.graph, CFolder.bits_for(model)), form and round_input(
+        form, np.empty(0) if raw is None else raw
+    )

@@ -48,10 +48,10 @@ def fix_neuron(
 ) -> Fixed:
     """For real inputs from low <= 0 to high >= 0 on a grid of 2**exponent.
 
-    The unit is one in which no input can make it saturate within `steps`. An `endless` neuron runs on after those.
+    The unit leaves room for any input that lasts `steps` steps. An `endless` neuron runs on after those.
     """
     if neuron is None or neuron.kind == "relu":
-        _finest(name, exponent, max(-low, high))
+        _check_fits(name, exponent, (low, high))
         fixed = _sending_values(FixedNeuron(), exponent, 0 if neuron else low, high)
     else:
         longest = FOR_EVER if endless else steps
@@ -83,24 +83,25 @@ def _simplified(name: str, neuron: Neuron, low: float, steps: int) -> Neuron:
 def _with_membrane(
     name: str, neuron: Neuron, exponent: int, low: float, high: float, steps: int, longest: int
 ) -> Fixed:
-    lowest, highest = _membrane_range(neuron, low, high, steps)
     if neuron.spiking:  # so that the threshold's reciprocal fits
         exponent = min(exponent, math.floor(math.log2(np.min(neuron.threshold))) - 1)
-    finest = _finest(name, exponent, max(-lowest, highest, np.max(neuron.threshold)))
+    # One that never stops may have to saturate in any case, so only a single step must fit.
+    _check_fits(name, exponent, _membrane_range(neuron, low, high, 1 if longest > steps else steps))
+    planned, ever = (_membrane_range(neuron, low, high, each) for each in (steps, longest))
+    finest = min(math.ceil(math.log2(max(-planned[0], planned[1], 2.0**exponent) / LIMIT)), exponent)
     exact = _exact_exponent(neuron, exponent, steps)
     exponent = exact if exact >= finest else max(finest, exponent - SPARE_BITS)
     floor = -LIMIT if neuron.floor is None else round(math.ldexp(neuron.floor, -exponent))
     settings = FixedNeuron("integrate", _constants(neuron, exponent), floor=max(floor, -LIMIT))
-    lowest_ever, highest_ever = _membrane_range(neuron, low, high, longest)
+    largest = math.ldexp(LIMIT, exponent)
     if neuron.spiking:
-        settings, right = _spiking(neuron, settings, exponent, highest_ever)
-        saturates = max(-lowest_ever, highest_ever) > math.ldexp(LIMIT, exponent)
-        fixed = Fixed(
-            replace(settings, saturates=True) if saturates else _fastest(neuron, settings), exponent, 0
-        )
+        settings, right = _spiking(neuron, settings, exponent, min(ever[1], largest))
+        saturates = max(-ever[0], ever[1]) > largest
+        settings = replace(settings, saturates=True) if saturates else _fastest(neuron, settings)
+        fixed = Fixed(settings, exponent, 0)
     else:
-        settings = replace(settings, saturates=(lowest_ever, highest_ever) != (lowest, highest))
-        fixed, right = _sending_values(settings, exponent, lowest, highest), True
+        sent = max(planned[0], -largest), min(planned[1], largest)
+        fixed, right = _sending_values(replace(settings, saturates=sent != ever), exponent, *sent), True
     if exponent != exact:
         return _noted(fixed, f"has its membrane rounded to 2^{exponent}")
     return (
@@ -117,20 +118,19 @@ def _gain(decay: Constant, steps: int) -> float:
 
 
 def _membrane_range(neuron: Neuron, low: float, high: float, steps: int) -> tuple[float, float]:
-    """Whatever comes in. The synaptic currents lie within it too."""
+    """Whatever comes in. The synaptic currents and the thresholds lie within it too."""
     filtered, summed = _gain(neuron.synaptic_decay, steps), _gain(neuron.decay, steps)
     lowest = low * filtered * summed if neuron.floor is None else min(neuron.floor, 0) + low * filtered
-    if neuron.spiking:  # a delayed reset overshoots
-        lowest -= neuron.max_spikes * max(np.max(neuron.drop - neuron.threshold), 0)
-    return lowest, (high * filtered + max(neuron.floor or 0, 0)) * summed
+    highest = (high * filtered + max(neuron.floor or 0, 0)) * summed
+    if not neuron.spiking:
+        return lowest, highest
+    overshoot = neuron.max_spikes * max(np.max(neuron.drop - neuron.threshold), 0)  # of a delayed reset
+    return lowest - overshoot, max(highest, np.max(neuron.threshold))
 
 
-def _finest(name: str, exponent: int, reach: float) -> int:
-    """The exponent of the smallest unit in which `reach` still fits."""
-    finest = math.ceil(math.log2(max(reach, 2.0**exponent) / LIMIT))
-    if exponent < finest:
+def _check_fits(name: str, exponent: int, ends: tuple[float, float]) -> None:
+    if max(-ends[0], ends[1]) > math.ldexp(LIMIT, exponent):
         raise Unfit(name, OVERFLOW)
-    return finest
 
 
 def _exact_exponent(neuron: Neuron, exponent: int, steps: int) -> int:

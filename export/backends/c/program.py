@@ -167,8 +167,7 @@ class InputEncoding:
     """How a frame becomes the first map.
 
     A `table` [channels or 1, 257] gives what each byte becomes, and last what fills the `border`. The map then
-    holds each value less its channel's `zero`, so that black makes no event. Without a table, a frame is int16,
-    and `scalings` [channels or 1, 2] has the gain and the offset of each channel, in units of 2**-32.
+    holds each value less its channel's `zero`, so that black makes no event.
     """
 
     shape: Shape
@@ -177,8 +176,6 @@ class InputEncoding:
     table: np.ndarray | None = None
     zero: np.ndarray | None = None
     border: int = 0
-    scalings: np.ndarray | None = None
-    exact: bool = True  # whether the scalings round as float32 does
 
     @property
     def size(self) -> int:

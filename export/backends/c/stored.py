@@ -34,7 +34,7 @@ class Stored:
     whitening: Whitening | None
 
     def to_bytes(self) -> bytes:
-        """As a safetensors file, with a byte for each weight."""
+        """As a safetensors file, with a byte or two for each weight."""
         nodes, arrays = serialise_graph(self.graph)
         exponents = {}
         for node in nodes:
@@ -60,7 +60,7 @@ class Stored:
         }
         _require(all(array.dtype == np.float32 and np.isfinite(array).all() for array in layers.values()))
         for key, exponent in description.exponents.items():
-            _require(key.endswith(".weight") and arrays[key].dtype == np.int8)
+            _require(key.endswith(".weight") and arrays[key].dtype in (np.int8, np.int16))
             layers[key] = np.ldexp(arrays[key].astype(np.float32), exponent)
         graph = deserialise_graph(description.nodes, layers)
         _check_graph(graph, header)

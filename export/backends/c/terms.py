@@ -14,26 +14,27 @@ MEAN_BITS = 10  # of the factor that stands for a division
 
 
 def whole_weights(name: str, weight: np.ndarray) -> tuple[np.ndarray, int]:
-    """Signed bytes, and the exponent of their unit."""
+    """Signed integers of one byte, or of two where they need it, and the exponent of their unit."""
     exponent = grid_exponent(weight)
     whole = np.ldexp(weight.astype(np.float64), -exponent)
-    if not np.array_equal(whole, whole.clip(-128, 127)):
-        raise Unfit(name, "has weights of more than 8 bits. Export with --bits 8 or fewer")
-    return whole.astype(np.int8), exponent
+    for kind in (np.int8, np.int16):
+        if np.iinfo(kind).min <= whole.min() and whole.max() <= np.iinfo(kind).max:
+            return whole.astype(kind), exponent
+    raise Unfit(name, "has weights of more than 16 bits. Export with --bits 16 or fewer")
 
 
-def conv_term(name: str, node: Conv, source: Map, border: int) -> Term:
+def conv_terms(name: str, node: Conv, source: Map, border: int) -> list[Term]:
     """`border` is the padding that the map already has. A dilated kernel gets zeros in its gaps."""
     whole, exponent = whole_weights(name, node.weight)
     spans = [gap * (taps - 1) + 1 for gap, taps in zip(node.dilation, whole.shape[2:], strict=True)]
-    weights = np.zeros((len(whole), *spans, source.channels), np.int8)
+    weights = np.zeros((len(whole), *spans, source.channels), whole.dtype)
     weights[:, :: node.dilation[0], :: node.dilation[1]] = whole.transpose(0, 2, 3, 1)
     axes = [Axis(spans[axis], node.stride[axis], node.padding[axis] - border) for axis in (0, 1)]
     return _synapses(name, weights, exponent, source, *axes)
 
 
 def dense_terms(name: str, weight: np.ndarray, source: Map, border: int = 0) -> list[Term]:
-    """One term for each part of the input, which keeps the list of events short."""
+    """Terms for each part of the input, which keeps the list of events short."""
     whole, exponent = whole_weights(name, weight)
     maps = whole.reshape(len(whole), source.channels, source.rows - 2 * border, source.columns - 2 * border)
     margins = (0, 0), (border, border), (border, border), (0, 0)
@@ -42,7 +43,7 @@ def dense_terms(name: str, weight: np.ndarray, source: Map, border: int = 0) -> 
     for start in range(0, source.size, DENSE_PART):
         weights = flat[..., start : start + DENSE_PART]
         part = replace(source, rows=1, columns=1, channels=weights.shape[-1], part_of=source, start=start)
-        terms.append(_synapses(name, weights, exponent, part, Axis(), Axis()))
+        terms += _synapses(name, weights, exponent, part, Axis(), Axis())
     return terms
 
 
@@ -67,12 +68,18 @@ def divides_exactly(area: int) -> bool:
     return area.bit_count() == 1
 
 
-def _synapses(name: str, weights: np.ndarray, exponent: int, source: Map, rows: Axis, columns: Axis) -> Term:
+def _synapses(
+    name: str, whole: np.ndarray, exponent: int, source: Map, rows: Axis, columns: Axis
+) -> list[Term]:
+    """The kernels take bytes. Wider weights are a term for their lowest byte, and another for the rest."""
+    weights = whole.astype(np.int8)
     flat = weights.reshape(len(weights), -1).astype(np.float64)
     excitation, inhibition = flat.clip(min=0).sum(1), flat.clip(max=0).sum(1)
     low = excitation * source.low + inhibition * source.high
     high = excitation * source.high + inhibition * source.low
-    return Term(name, _kernel(source), source, rows, columns, exponent + source.exponent, low, high, weights)
+    term = Term(name, _kernel(source), source, rows, columns, exponent + source.exponent, low, high, weights)
+    rest = whole.astype(np.int32) - weights >> 8
+    return [term, *(_synapses(name, rest, exponent + 8, source, rows, columns) if rest.any() else [])]
 
 
 def _kernel(source: Map) -> str:

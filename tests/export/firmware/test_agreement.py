@@ -155,7 +155,7 @@ def test_samples_that_are_not_bytes_are_refused(value):
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ([Dense(np.float32([[1, 255]]))], "'n1' has weights of more than 8 bits"),
+        ([Dense(np.float32([[1, 2**15]]))], "'n1' has weights of more than 16 bits"),
         ([Dense(np.float32([[127, 127]])), *[Dense(np.float32([[127]]))] * 3], "'n4' could overflow"),
         ([Neuron(decay=1.5)], "'n1' needs decays from 0 to 1"),
     ],

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given, settings
 from support.firmware import SANITIZED, events, needs_board, needs_compiler, pixels, synapses, written
 from support.random_graphs import by_the_equations, event_counts, graphs_in_time
+from support.theirs import NAMES, theirs
 
+import nmcil
 from export.backends.c.compiler import compile_graph
-from export.backends.c.encoding import encode
 from export.backends.c.memory import plan_memory
 from export.backends.c.program import Unfit
 from export.backends.c.running import STRICT, Board, Host
 from export.backends.c.source import KERNELS
 from export.model import INPUT, Delay, Dense, Graph, Neuron, Sum
-from export.model.format import InputFormat
 
 STEPPER = """
 #include <stdio.h>
@@ -99,23 +99,15 @@ def test_a_still_picture_goes_round_a_loop(tmp_path):
 
 
 @needs_compiler
-def test_raw_readings_stream_exactly_long_after_a_sample_would_end(tmp_path):
-    form = InputFormat(
-        kind="analog", shape=(3,), frames=5, mean=(4096, 0, -7), std=(512, 64, 2), step=2.0**-5
-    )
+def test_analog_frames_stream_exactly_long_after_a_sample_would_end(tmp_path):
+    form = pixels((3,), mean=(0.5,), std=(0.2,)).model_copy(update={"frames": 5})
     graph = tapped(3, Neuron(decay=np.float32([0.5, 0.25, 0, 0.5] * 5), reset="subtract", max_spikes=15))
-    raw = np.random.default_rng(0).normal(form.mean, form.std, (2000, 3)).round()
+    raw = np.random.default_rng(0).integers(0, 256, (2000, 3), np.uint8)
     program = compile_graph(graph, form, 5)
     assert not program.approximations and not program.saturating
     expected, spikes = by_the_equations(graph, form.preprocess(raw)[None])
     assert 0.1 < (spikes["second"] > 0).mean() < 0.9
-    np.testing.assert_array_equal(stepped(tmp_path, graph, form, encode(raw, form)), expected[0])
-
-
-def test_a_scaling_that_rounds_otherwise_than_float32_is_named():
-    form = InputFormat(kind="analog", shape=(3,), frames=5, mean=(0.0,), std=(38.4,), step=2.0**-5)
-    (note,) = compile_graph(tapped(3, Neuron()), form, 5).approximations
-    assert note.startswith("'input' may be scaled")
+    np.testing.assert_array_equal(stepped(tmp_path, graph, form, raw), expected[0])
 
 
 @needs_compiler
@@ -142,3 +134,24 @@ def test_taps_share_one_ring():
 def test_a_loop_without_spikes_is_refused_by_name():
     with pytest.raises(Unfit, match="'back' closes a loop with no spiking neuron"):
         compile_graph(tapped(3, Neuron("relu")), None, None)
+
+
+@needs_compiler
+@needs_board
+@pytest.mark.parametrize("name", NAMES)
+def test_other_frameworks_networks_keep_their_answers(name, real_data, tmp_path):
+    network = theirs(name, real_data)
+    nmcil.export(network.write(tmp_path / "theirs.nir"), "c", out=tmp_path / "c", **network.options)
+    logits = Host(tmp_path / "c", ["-O1"]).run(network.x).logits
+    expected = np.float32(network.by_the_equations()[0].mean(1))
+    assert (logits.argmax(1) == expected.argmax(1)).mean() >= 0.98
+    np.testing.assert_array_equal(Board(tmp_path / "c", ["-O1"]).run(network.x[:20]).logits, logits[:20])
+
+
+@needs_compiler
+def test_weights_of_two_bytes_are_exact(tmp_path):
+    weight = np.float32([[32767, -32768, 129, -129], [1, 128, -128, 32640]]) / 2**10
+    graph = Graph((4,))
+    graph = graph.finish(graph.add("dense", Dense(weight), INPUT))
+    frames = np.uint8([*np.eye(4), [255] * 4])
+    np.testing.assert_array_equal(stepped(tmp_path, graph, None, frames), frames @ np.float64(weight.T))

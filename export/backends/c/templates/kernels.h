@@ -125,15 +125,8 @@ void nmcil_tally(const nmcil_map *map, int32_t steps, uint8_t *memory, nmcil_pla
 void nmcil_read_bytes(const nmcil_map *map, int32_t border, const int16_t *table, int32_t table_stride,
                       const uint8_t *bytes, uint8_t *memory);
 
-/* A value x becomes (x * gain + offset) / 2^32, rounded to the nearest whole number, or to the even one. */
-typedef struct {
-    int64_t gain, offset;
-} nmcil_scaling;
-
-/* Fills a wide map from values [channels][rows][columns], scaled, and cut off at -limit and limit. Each
- * channel's scaling is `stride` after the one before. */
-void nmcil_read_values(const nmcil_map *map, int32_t limit, const nmcil_scaling *scaling, int32_t stride,
-                       const int16_t *values, uint8_t *memory);
+/* Fills a wide map from values [channels][rows][columns], cut off at -limit and limit. */
+void nmcil_read_values(const nmcil_map *map, int32_t limit, const int16_t *values, uint8_t *memory);
 
 void nmcil_clear(int32_t *words, int32_t count);
 

@@ -118,15 +118,11 @@ void nmcil_read_bytes(const nmcil_map *map, int32_t border, const int16_t *table
         read_bytes(0, map, border, table, table_stride, bytes, nmcil_values(map, memory, 0));
 }
 
-void nmcil_read_values(const nmcil_map *map, int32_t limit, const nmcil_scaling *scaling, int32_t stride,
-                       const int16_t *values, uint8_t *memory)
+void nmcil_read_values(const nmcil_map *map, int32_t limit, const int16_t *values, uint8_t *memory)
 {
     const int32_t channels = map->channels, size = map->rows * map->columns * channels;
     int32_t *const to = (int32_t *)nmcil_values(map, memory, 0);
     int32_t channel, at;
-    for (channel = 0; channel < channels; ++channel, scaling += stride)
-        for (at = channel; at < size; at += channels) {
-            const int64_t value = *values++ * scaling->gain + scaling->offset;
-            to[at] = nmcil_clip((int32_t)((value + INT32_MAX + (value >> 32 & 1)) >> 32), -limit, limit);
-        }
+    for (channel = 0; channel < channels; ++channel)
+        for (at = channel; at < size; at += channels) to[at] = nmcil_clip(*values++, -limit, limit);
 }
