@@ -103,7 +103,7 @@ class Layer(nn.Module):
         weight, bias = (self.weight, self.norm.bias) if self.norm and self._measures else self.folded()
         weights = [weight, *(other.weight if self._measures else other.folded()[0] for other in self.others)]
         if self.others and all(x.ndim == 3 for x in xs):  # one large product is quicker than several
-            return multiply(torch.cat(xs, -1), torch.cat(weights, 1)).float(), bias
+            return multiply(torch.cat(xs, -1), torch.cat(weights, 1)), bias
         taps = zip([self, *self.others], xs, weights, strict=True)
         first, *rest = (layer._weighted_sum(x, weight, binary) for layer, x, weight in taps)
         return sum(rest, first), bias

@@ -94,7 +94,7 @@ class Schedule:
                 state[name] = end
             return outputs
         if isinstance(operation, Delay):
-            joined = torch.cat([_held(state, name, operation.steps, x), x])
+            joined = torch.cat([_held(state, name, operation.steps, x).to(x.dtype), x])
             if state is not None:
                 state[name] = joined[steps:].detach().clone()
             return joined[:steps]

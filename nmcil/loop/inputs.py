@@ -13,6 +13,10 @@ from nmcil.loop.processes import to_device
 
 Prepare = Callable[[Tensor], Tensor]
 MASKED_SHARE = 8  # a mask covers up to an eighth of a signal
+PITCH, LEVEL = (
+    0.05,
+    0.25,
+)  # the largest shift of a spectrum, as a share of its bands, and the largest change of gain
 CHIP_SHIFT_SHARE = 16  # a chip's camera stands still, so where something happens may be what tells its class
 
 
@@ -22,7 +26,7 @@ class Inputs:
     def __init__(self, form: InputFormat, settings: Settings, device: torch.device) -> None:
         self.form = form
         self.augments = settings.augment and (len(form.shape) == 3 or form.signal is not None)
-        self.augmenter = _SignalAugmenter(form, settings) if form.signal else _ImageAugmenter(form, settings)
+        self.augmenter = _augmenter(form)(form, settings)
         self.constants = [torch.tensor(each, device=device) for each in form.constants()]
 
     def plain(self, raw: Tensor) -> Tensor:
@@ -95,3 +99,32 @@ class _SignalAugmenter:
             self.axis, source_steps.clamp(0, self.steps - 1).view(shape).expand_as(raw)
         )
         return prepare(moved).masked_fill(((start <= time) & (time < start + length)).view(shape), 0)
+
+
+class _SpectrumAugmenter(_SignalAugmenter):
+    """Frames of sound [steps, bands] also move in pitch, change their level, and lose a span of bands.
+
+    The lowest and the highest band each get a shift and a gain, and those between follow in a line.
+    """
+
+    def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
+        """[count, 10]: a signal's moves, then two shifts, two gains and the mask's start and length, from -1 to 1."""
+        return torch.cat(
+            [super().draw(count, generator), 2 * torch.rand(count, 6, generator=generator) - 1], 1
+        )
+
+    def apply(self, raw: Tensor, moves: Tensor, prepare: Prepare) -> Tensor:
+        low, high, low_gain, high_gain, start, length = moves.T[4:, :, None]
+        bands = raw.shape[-1]
+        place = torch.linspace(0, 1, bands, device=raw.device)
+        sources = (place + PITCH * low.lerp(high, place)).clamp(0, 1)
+        mixing = (1 - (sources[:, None] - place[:, None]).abs() * (bands - 1)).relu()  # interpolates
+        gains = 1 + LEVEL * low_gain.lerp(high_gain, place)
+        is_kept = (place - start.abs()).abs() >= length.abs() / (2 * MASKED_SHARE)
+        return super().apply(raw, moves[:, :4], prepare) @ (mixing * (gains * is_kept)[:, None])
+
+
+def _augmenter(form: InputFormat) -> type[_ImageAugmenter | _SignalAugmenter]:
+    if form.signal == "sound" and form.kind == "analog" and form.frames:
+        return _SpectrumAugmenter
+    return _SignalAugmenter if form.signal else _ImageAugmenter

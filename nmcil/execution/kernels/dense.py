@@ -14,6 +14,7 @@ from nmcil.execution.kernels.team import in_parts
 
 MACS_A_VALUE = 100  # take about as long as a neuron's kernel does for one value
 PYTHON_COST = 8  # a part that starts from Python must be so many times as large as a kernel's
+MANY_STEPS = 16  # are enough to share out among the threads
 Sliding = tuple[Pair, Pair, Pair]  # stride, padding and dilation
 
 
@@ -26,10 +27,11 @@ def convolve(images: Tensor, weight: Tensor, sliding: Sliding) -> Tensor:
 
 
 def multiply(x: Tensor, weight: Tensor) -> Tensor:
-    """x [..., in] through a dense layer, which is a convolution of images of one pixel."""
+    """x [..., in] through a dense layer, which is a convolution with a kernel of one pixel."""
     if _parts(x, x.shape[:-1].numel(), weight) == 1:
         return functional.linear(x, weight)
-    pixels = convolve(x.reshape(-1, 1, 1, x.shape[-1]), weight[..., None, None], ((1, 1), (0, 0), (1, 1)))
+    row = x.shape[-2] if x.shape[:-2].numel() >= MANY_STEPS else 1  # images of one pixel are slow
+    pixels = convolve(x.reshape(-1, 1, row, x.shape[-1]), weight[..., None, None], ((1, 1), (0, 0), (1, 1)))
     return pixels.reshape(*x.shape[:-1], -1)
 
 

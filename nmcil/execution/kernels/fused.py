@@ -12,11 +12,11 @@ from torch import Tensor
 
 from nmcil.execution.kernels import general, simple
 from nmcil.execution.kernels.affine import Statistics, flat, per_channel, tile_length
+from nmcil.execution.kernels.blocks import zero_rows
 from nmcil.execution.kernels.halves import as_array
 from nmcil.execution.kernels.parts import part_count
+from nmcil.execution.kernels.rows import HELD_PRODUCTS, LANES
 from nmcil.execution.neuron import Neurons
-
-_NOTHING = np.empty((0, 0), np.float32)
 
 
 class Drive(NamedTuple):
@@ -73,17 +73,19 @@ class _FusedNeurons(torch.autograd.Function):
             ctx.scale, shift = statistics.factors(gain, bias)
         rule, ctx.statistics = neurons.rule, statistics
         ctx.shape = x.shape[2:] if rule.arrays else x.shape[-1:]  # over which the constants repeat
+        tile = tile_length(ctx.shape.numel() * (1 if feedback is None else HELD_PRODUCTS))
         constants = _tiled(
-            ctx.shape, ctx.scale, shift, decay, synaptic_decay, neurons.threshold, neurons.drop()
+            tile, ctx.shape, ctx.scale, shift, decay, synaptic_decay, neurons.threshold, neurons.drop()
         )
         limits = np.array([rule.max_spikes, -np.inf if rule.floor is None else rule.floor], np.float32)
         ctx.constants, ctx.start = (constants, limits), None if state is None else state.clone()
         ctx.kernels = simple if rule.simple and state is None and feedback is None else general
         spikes = x.new_empty(steps, *x.shape[1:])
-        loop = _flat(state), _flat(None if feedback is None else feedback.T)
+        loop = _flat(state), _in_blocks(feedback)
         ctx.kernels.fire(
             part_count(spikes.numel()), flat(x), flat(shortcut), *ctx.constants, *loop, flat(spikes)
         )
+        ctx.bfloat16 = torch.is_autocast_enabled("cpu")
         ctx.save_for_backward(x, shortcut, feedback, None if feedback is None else spikes)
         return spikes
 
@@ -94,12 +96,19 @@ class _FusedNeurons(torch.autograd.Function):
         wants_shortcut, wants_feedback, *wants_decays = ctx.needs_input_grad[4:8]
         parts, current_grad = part_count(2 * spike_grad.numel()), x.new_empty(x.shape)
         sums = np.zeros((parts, 4 if any(wants_decays) else 2, ctx.constants[0].shape[1]), np.float32)
-        arrays = flat(x), flat(shortcut), *ctx.constants, _flat(ctx.start), _flat(feedback)
+        arrays = (
+            flat(x),
+            flat(shortcut),
+            *ctx.constants,
+            _flat(ctx.start),
+            _in_blocks(feedback, transposed=True),
+        )
         ctx.kernels.fire_backward(parts, *arrays, flat(spike_grad), flat(current_grad), sums)
 
         feedback_grad = None
         if wants_feedback:
-            feedback_grad = current_grad[1:].flatten(0, 1).T @ spikes[:-1].flatten(0, 1)
+            with torch.autocast("cpu", torch.bfloat16, enabled=ctx.bfloat16):
+                feedback_grad = (current_grad[1:].flatten(0, 1).T @ spikes[:-1].flatten(0, 1)).float()
             if ctx.start is not None:
                 feedback_grad += current_grad[0].T @ ctx.start[2]
         decay_grads = [
@@ -127,13 +136,24 @@ class _FusedNeurons(torch.autograd.Function):
         )
 
 
-def _tiled(shape: torch.Size, *constants: Tensor | np.ndarray | float) -> np.ndarray:
+def _tiled(tile: int, shape: torch.Size, *constants: Tensor | np.ndarray | float) -> np.ndarray:
     """Each constant, broadcast to `shape` and repeated to a tile's length."""
-    rows = np.empty((len(constants), tile_length(shape.numel())), np.float32)
+    rows = np.empty((len(constants), tile), np.float32)
     for row, constant in zip(rows, constants, strict=True):
         row.reshape(-1, *shape)[:] = as_array(constant) if isinstance(constant, Tensor) else constant
     return rows
 
 
 def _flat(tensor: Tensor | None) -> np.ndarray:
-    return _NOTHING if tensor is None else flat(tensor)
+    return np.empty((0, 0), np.float32) if tensor is None else flat(tensor)
+
+
+def _in_blocks(weight: Tensor | None, transposed: bool = False) -> np.ndarray:
+    """A square matrix [out, in] as [blocks of outputs, in, LANES]."""
+    if weight is None:
+        return np.empty((0, 0, LANES), np.float32)
+    width, count = len(weight), -(-len(weight) // LANES)
+    padded = np.pad(as_array(weight.T if transposed else weight), [(0, count * LANES - width), (0, 0)])
+    blocks = zero_rows(count * width).reshape(count, width, LANES)
+    blocks[:] = padded.reshape(count, LANES, width).swapaxes(1, 2)
+    return blocks

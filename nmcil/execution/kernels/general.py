@@ -2,14 +2,17 @@
 
 The rows of `constants` are named below, and are as long as a tile. `rule` holds max_spikes and the floor.
 `state` has a row for the filtered current, the membrane and, in a loop, the last spikes. Empty, it stands for rest.
-`feedback` is the weights from the layer's last spikes to itself, or empty.
+`feedback` is empty, or the weights of a layer's loop as [blocks of outputs, inputs, LANES]. A tile then holds a
+multiple of HELD_PRODUCTS samples.
 """
 
 import numpy as np
 from numba import njit
 from numpy import ndarray
 
+from nmcil.execution.kernels.blocks import copy_lanes, zero_rows
 from nmcil.execution.kernels.halves import load, store
+from nmcil.execution.kernels.rows import HELD_PRODUCTS, LANES, add_products
 from nmcil.execution.kernels.team import shared_kernel
 from nmcil.execution.kernels.tiles import ONE, ZERO, tiles
 
@@ -22,6 +25,28 @@ def _begin(state: ndarray, start: int, out: ndarray) -> None:
         values, target = state[row, start:] if row < len(state) else state.ravel(), out[row]
         for i in range(len(target)):
             target[i] = values[i] if i < len(values) else ZERO
+
+
+@njit(cache=True)
+def _room(tile: int, feedback: ndarray) -> tuple[tuple[ndarray, ndarray], ndarray]:
+    """What `_multiply` needs: where each sample starts in a tile and each value in a sample, and rows to add in."""
+    width = feedback.shape[1] or tile
+    return (np.arange(0, tile, width), np.arange(width)), zero_rows(tile // width)
+
+
+@njit(cache=True)
+def _multiply(
+    values: ndarray, weights: ndarray, places: tuple[ndarray, ndarray], sums: ndarray, out: ndarray
+) -> None:
+    """Each sample of a tile through a square matrix. BLAS takes several times as long for so small a product."""
+    (origins, offsets), width = places, weights.shape[1]
+    for block in range(len(weights)):
+        for i in range(len(sums)):
+            sums[i] = ZERO
+        for first in range(0, len(origins), HELD_PRODUCTS):
+            add_products(sums, first, values, origins, offsets, width, weights[block])
+        for sample in range(len(origins)):
+            copy_lanes(out, sample * width + block * LANES, sums, sample * LANES, width - block * LANES)
 
 
 @njit(cache=True, error_model="numpy")
@@ -71,21 +96,18 @@ def fire(
     part: int,
     parts: int,
 ) -> None:
-    """Fills `spikes` and updates `state`. What the `feedback` [in, out] delivers is added to the `shortcut`."""
-    tile, width = constants.shape[1], len(feedback)
-    states, echo = np.empty((2, 3, tile), np.float32), np.empty(tile, np.float32)
+    """Fills `spikes` and updates `state`. What the `feedback` delivers is added to the `shortcut`."""
+    tile = constants.shape[1]
+    places, products = _room(tile, feedback)
+    states, echo = np.zeros((2, 3, tile), np.float32), np.empty(tile, np.float32)
     for start in tiles(x.shape[1], tile, part, parts):
         stop = min(start + tile, x.shape[1])
         _begin(state, start, states[0])
         for step in range(len(spikes)):
             before, after = states[step % 2], states[1 - step % 2]
             bypass = shortcut[step % len(x), start:stop] if len(shortcut) else shortcut.ravel()
-            if width:
-                np.dot(
-                    before[2, : stop - start].reshape(-1, width),
-                    feedback,
-                    echo[: stop - start].reshape(-1, width),
-                )
+            if len(feedback):
+                _multiply(before[2], feedback, places, products, echo)
                 for i in range(len(bypass)):
                     store(bypass, i, load(bypass, i) + echo[i])
             counts, out = after[2], spikes[step, start:stop]
@@ -112,11 +134,12 @@ def fire_backward(
     part: int,
     parts: int,
 ) -> None:
-    """Fills `current_grad`, which is summed over the steps if x is static. Here `feedback` is [out, in].
+    """Fills `current_grad`, which is summed over the steps if x is static. Here `feedback` is transposed.
 
     `sums` get those of that gradient, and of it times x. If they have four rows, the decays' gradients follow.
     """
-    steps, tile, width = len(spike_grad), constants.shape[1], len(feedback)
+    steps, tile = len(spike_grad), constants.shape[1]
+    places, products = _room(tile, feedback)
     decay, synaptic_decay, threshold, drop = (
         constants[DECAY],
         constants[SYNAPTIC_DECAY],
@@ -140,8 +163,8 @@ def fire_backward(
         for step in range(steps - 1, -1, -1):
             incoming, filtered = spike_grad[step, start:stop], states[step + 1, 0]
             old_filtered, old_membrane = states[step, 0], states[step, 1]
-            if width:
-                np.dot(filtered_grad[:size].reshape(-1, width), feedback, echo[:size].reshape(-1, width))
+            if len(feedback):
+                _multiply(filtered_grad, feedback, places, products, echo)
             for i in range(size):
                 raw[i] = decay[i] * old_membrane[i] + filtered[i]
             for i in range(size):
