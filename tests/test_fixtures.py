@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from support.families import FAMILIES, write_classes
-from support.tiny import contents, stripes, train_tiny
+from support.tiny import stripes, train_tiny
 
 import hw_sim
 import nmcil
@@ -42,12 +42,14 @@ def test_a_stored_run_and_its_exports_still_work(fixture, tmp_path):
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_exporting_again_gives_what_the_release_wrote(fixture, tmp_path):
-    run = shutil.copytree(fixture, tmp_path / "run")
-    before = contents(run / "exports")
-    for name in before:  # other content would be refused
-        nmcil.export(run, name.suffix[1:], bits=8 if "8bit" in name.name else None)
-    assert contents(run / "exports") == before
+def test_exporting_again_replaces_what_the_release_wrote_by_the_same_network(fixture, tmp_path):
+    run, x = shutil.copytree(fixture, tmp_path / "run"), stripes()["x_test"]
+    for file in list((run / "exports").iterdir()):
+        before = [each["familiarity"] for each in nmcil.predict(file, x)["predictions"]]
+        nmcil.export(run, file.suffix[1:], bits=8 if "8bit" in file.name else None)
+        assert [each["familiarity"] for each in nmcil.predict(file, x)["predictions"]] == pytest.approx(
+            before, abs=1e-4
+        )
 
 
 def test_a_task_that_format_1_left_half_done_goes_on_from_its_checkpoint(tmp_path):

@@ -14,7 +14,7 @@ from export.backends.bundle import Bundle
 from export.backends.c.folder import HEADER_FILE, CFolder
 from export.backends.nir.file import NirFile
 from export.backends.onnx.file import OnnxFile
-from export.model.metadata import KEY
+from export.model.metadata import KEY, Header, Metadata
 from hw_sim.errors import InputError
 
 
@@ -28,9 +28,10 @@ def put_in_place(backend: type[Backend], draft: Path, path: Path, overwrite: boo
     ours: dict[Path, bool] = {}
     for earlier in _exports_at(path):
         files = own_files(earlier)
-        # An earlier release may have put the same export into other bytes.
-        if type(earlier) is backend and all(files.values()) and earlier.header == backend(draft).header:
-            return
+        if type(earlier) is backend and all(files.values()):
+            if earlier.header == (header := backend(draft).header):
+                return  # the same export, perhaps in other bytes
+            overwrite = overwrite or bool(backend.suffix and _is_older_form(earlier.header, header))
         ours |= {file: unchanged for file, unchanged in files.items() if os.path.lexists(file)}
     moves = {folder / file.name: file for file in drafts.iterdir()}
     replaced = set()
@@ -47,6 +48,13 @@ def put_in_place(backend: type[Backend], draft: Path, path: Path, overwrite: boo
     move_files(drafts, folder, last=_header_file(backend) or path.name)
     for file in stale:
         file.unlink()
+
+
+def _is_older_form(earlier: Header, new: Header) -> bool:
+    """Whether an earlier release wrote this of the same network, so that replacing it loses nothing."""
+    same = {"network_id", "class_names", "bits", "plain", "streaming"}
+    is_older = isinstance(earlier, Metadata) and earlier.format_version < new.format_version
+    return is_older and earlier.model_dump(include=same) == new.model_dump(include=same)
 
 
 def remove_unchanged(path: Path) -> None:

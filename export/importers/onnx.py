@@ -1,5 +1,6 @@
-"""The graph of an ONNX file that nmcil wrote, read backwards from the logits of its last step."""
+"""The graph of an ONNX file that nmcil wrote."""
 
+import json
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -9,10 +10,24 @@ import onnx
 from onnx import NodeProto, numpy_helper
 
 from export.model import INPUT, Conv, Dense, Graph, Neuron, Node, Pool, Shape, Sum
+from export.model.storing import deserialise_graph
 
 
 def import_onnx(model: onnx.ModelProto, input_shape: Shape) -> Graph:
-    """Synapses keep their names. Other nodes are named after their operation, since the file has no others."""
+    """From export format 3 on, the file lists its nodes, and their arrays are its constants."""
+    if not model.graph.doc_string:
+        return _import_unrolled(model, input_shape)
+    entries = json.loads(model.graph.doc_string)
+    arrays = {f"layers.{tensor.name}": numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    for entry in entries:
+        if "step" in entry:
+            weight = f"layers.{entry['name']}.weight"
+            arrays[weight] = arrays[weight] * np.float32(entry["step"])
+    return deserialise_graph(entries, arrays)
+
+
+def _import_unrolled(model: onnx.ModelProto, input_shape: Shape) -> Graph:
+    """Reads backwards from the logits of the last step. Only synapses have kept their names."""
     reader = _Reader(model, input_shape)
     logits = reader.makers[model.graph.output[0].name].input[0]
     if reader.comes_from(logits, "Div", "time_steps"):

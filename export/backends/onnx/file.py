@@ -41,7 +41,7 @@ class OnnxFile(Backend):
                 "framework's spiking network written as NIR. If this one is nmcil's, it is cut short: copy it again."
             )
         self.header = header
-        frames = self.input and self.input.kind == "events" and not header.streaming
+        frames = self.input and self.input.frames and not header.streaming
         ends = [[header.steps, *self.input_shape] if frames else [*self.input_shape], [self.outputs]]
         if [_shape(value) for value in (*model.graph.input[:1], *model.graph.output[:1])] != ends:
             raise InputError(f"The graph in {path} does not fit its nmcil metadata. Export the file again.")
@@ -52,7 +52,7 @@ class OnnxFile(Backend):
         self.neurons = max(header.neurons, largest)  # batches are sized by it
 
     def read_graph(self) -> Graph:
-        if not self.matches_checksum():  # only the writer's own patterns can be read back
+        if not self.matches_checksum():  # its operations may no longer be the nodes that it lists
             raise InputError(f"{self.path} was changed after it was exported. Export it again.")
         with self._reading():
             return import_onnx(self.load(), self.input_shape)
@@ -138,5 +138,8 @@ def _shape(value: onnx.ValueInfoProto) -> list[int]:
 def _digests(model: onnx.ModelProto) -> dict[str, str]:
     """A hash of each constant, and one of the operations."""
     constants = {tensor.name: digest(numpy_helper.to_array(tensor)) for tensor in model.graph.initializer}
-    parts = [*model.graph.input, *model.graph.node, *model.graph.output]
-    return constants | {"the operations": digest(*(part.SerializeToString().hex() for part in parts))}
+    parts = [
+        part.SerializeToString().hex()
+        for part in (*model.graph.input, *model.graph.node, *model.graph.output)
+    ]
+    return constants | {"the operations": digest(*parts, *filter(None, [model.graph.doc_string]))}

@@ -1,52 +1,19 @@
 """Delays, loops and constants of each neuron in C, and streams that never end."""
 
-import subprocess
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from support.firmware import SANITIZED, events, needs_board, needs_compiler, pixels, synapses, written
 from support.random_graphs import by_the_equations, event_counts, graphs_in_time
+from support.stepping import stepped
 from support.theirs import NAMES, theirs
 
 import nmcil
 from export.backends.c.compiler import compile_graph
 from export.backends.c.memory import plan_memory
 from export.backends.c.program import Unfit
-from export.backends.c.running import STRICT, Board, Host
-from export.backends.c.source import KERNELS
+from export.backends.c.running import Board, Host
 from export.model import INPUT, Delay, Dense, Graph, Neuron, Sum
-
-STEPPER = """
-#include <stdio.h>
-#include "network.h"
-static int32_t memory[%(words)d];
-int main(void)
-{
-    nmcil_input frame[NMCIL_FRAME_SIZE];
-    while (fread(frame, sizeof frame, 1, stdin)) {
-        nmcil_run((uint8_t *)memory, frame);
-        fwrite(memory + %(outputs)d, 4, NMCIL_CLASSES, stdout);
-        nmcil_clear(memory + %(outputs)d, NMCIL_CLASSES);
-    }
-    return 0;
-}
-"""
-
-
-def stepped(folder, graph, form, frames):
-    """The outputs [steps, outputs] of an unbroken stream, under the sanitizers."""
-    program = written(folder, graph, form, form and form.frames)
-    memory = plan_memory(program)
-    (folder / "main.c").write_text(
-        STEPPER % {"words": memory.size // 4, "outputs": memory.places["total", 0] // 4}
-    )
-    sources = [name for name in KERNELS if name.endswith(".c")]
-    subprocess.run(["cc", *STRICT, *SANITIZED, "main.c", "network.c", *sources], cwd=folder, check=True)
-    printed = subprocess.run(
-        [folder / "a.out"], input=frames.tobytes(), check=True, capture_output=True
-    ).stdout
-    return np.ldexp(np.frombuffer(printed, np.int32), program.output.exponent).reshape(len(frames), -1)
 
 
 def tapped(inputs, neuron, taps=(0, 2, 5), width=20, loop=True):

@@ -44,9 +44,9 @@ def test_every_task_exports_with_the_classes_known_by_then(digits_run):
 def test_onnx_passes_its_checker(run, streaming):
     nmcil.export(run, out="model.onnx", streaming=streaming)
     onnx.checker.check_model("model.onnx", full_check=True)
-    convolutions = [node for node in onnx.load("model.onnx").graph.node if node.op_type == "Conv"]
-    # Each extractor has 9, and the first sees a static image once.
-    assert len(convolutions) == 2 * (9 if streaming else 1 + 8 * 4)
+    kinds = [node.op_type for node in onnx.load("model.onnx").graph.node]
+    # Each extractor has 9 convolutions. The first sees a static image once, outside the Scan.
+    assert (kinds.count("Conv"), kinds.count("Scan")) == ((18, 0) if streaming else (2, 1))
 
 
 def test_plain_differs_only_by_nodes_of_zeros(run):
