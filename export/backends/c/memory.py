@@ -9,6 +9,7 @@ from export.backends.c.program import WORD, Layer, Map, Program, padded
 EVENT_BYTES = 8  # and as many for a row's mark
 SPARE_BYTES = WORD  # rows of bytes are read by the word
 TOTALS = "total"
+BLANKS = "blank", "frames"  # the place of their count
 
 
 class Ring(NamedTuple):
@@ -48,6 +49,8 @@ def plan_memory(program: Program) -> Memory:
             lasting,
             lasting + WORD * layer.state_words * layer.output.columns,
         )
+    if program.settling_steps:
+        places[BLANKS], lasting = lasting, lasting + WORD
     rings = {}
     for name, longest in {
         each.name: each for each in sorted(program.delayed, key=lambda each: each.delay)

@@ -92,7 +92,8 @@ def _with_membrane(
     exact = _exact_exponent(neuron, exponent, steps)
     exponent = exact if exact >= finest else max(finest, exponent - SPARE_BITS)
     floor = -LIMIT if neuron.floor is None else round(math.ldexp(neuron.floor, -exponent))
-    settings = FixedNeuron("integrate", _constants(neuron, exponent), floor=max(floor, -LIMIT))
+    rounding = 0 if _rounds_down_exactly(neuron) else 1 << DECAY_BITS - 1
+    settings = FixedNeuron("integrate", _constants(neuron, exponent), rounding=rounding, floor=max(floor, -LIMIT))
     largest = math.ldexp(LIMIT, exponent)
     if neuron.spiking:
         settings, right = _spiking(neuron, settings, exponent, min(ever[1], largest))
@@ -142,10 +143,13 @@ def _exact_exponent(neuron: Neuron, exponent: int, steps: int) -> int:
         exponent = with_threshold = min(with_threshold, grid_exponent(neuron.drop))
     lost_a_step = -min(grid_exponent(neuron.decay), grid_exponent(neuron.synaptic_decay))
     keeping_all = exponent - lost_a_step * (steps - 1)
-    if neuron.spiking and np.isin(neuron.synaptic_decay, (0, 1)).all() and _halves(neuron.decay):
-        # Halving and rounding down keeps the whole part of u right, and a whole threshold tests no more.
-        return max(keeping_all, with_threshold)
-    return keeping_all
+    return max(keeping_all, with_threshold) if _rounds_down_exactly(neuron) else keeping_all
+
+
+def _rounds_down_exactly(neuron: Neuron) -> bool:
+    """Halving and rounding down keeps the whole part of u right, and a whole threshold tests no more."""
+    halves = np.isin(neuron.decay, [0, *0.5 ** np.arange(DECAY_BITS + 1)]).all()
+    return bool(neuron.spiking and halves and np.isin(neuron.synaptic_decay, (0, 1)).all())
 
 
 def _constants(neuron: Neuron, exponent: int) -> list[Constants]:
@@ -196,14 +200,9 @@ def _fastest(neuron: Neuron, settings: FixedNeuron) -> FixedNeuron:
         return settings
     if not np.any(neuron.decay) and settings.highest <= 255:
         return replace(settings, kernel="fire_once")
-    if neuron.max_spikes == 1 and neuron.reset == "zero" and _halves(neuron.decay):
+    if neuron.max_spikes == 1 and neuron.reset == "zero" and _rounds_down_exactly(neuron):
         return replace(settings, kernel="fire_simple", halvings=-grid_exponent(neuron.decay))
     return settings
-
-
-def _halves(decay: Constant) -> bool:
-    """Whether each decay is a power of two, or zero."""
-    return bool(np.isin(decay, [0, *0.5 ** np.arange(DECAY_BITS + 1)]).all())
 
 
 def _sending_values(settings: FixedNeuron, exponent: int, low: float, high: float) -> Fixed:

@@ -123,6 +123,7 @@ class FixedNeuron:
     lowest: int = 0
     highest: int = 0
     halvings: int = 0
+    rounding: int = 0
     floor: int = 0
     saturates: bool = False  # whether some input, kept up for long enough, takes it to the end of its range
 
@@ -230,6 +231,17 @@ class Program:
     def stepwise(self) -> bool:
         """Whether all layers run in each step. If not, each runs for all steps before the next, and keeps no state."""
         return self.streaming or bool(self.delayed)
+
+    @property
+    def settling_steps(self) -> int | None:
+        """After so many blank frames in a row, more of them change nothing. Only delays forget in a known time."""
+        depths = {self.input.map.name: 1}
+        for layer in self.layers:
+            if layer.state_words or any(term.input.name not in depths for term in layer.terms):
+                return None
+            depths[layer.name] = max(depths[term.input.name] + term.input.delay for term in layer.terms)
+        longest = max(depths[each.name] + each.delay for each in self.tallied)
+        return longest if self.streaming and longest > 1 else None
 
     @property
     def saturating(self) -> list[str]:

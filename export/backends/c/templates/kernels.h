@@ -82,6 +82,7 @@ typedef struct nmcil_neuron {
     int32_t shift;           /* without a threshold: the bits that are rounded off the value */
     int32_t lowest, highest; /* of what it sends */
     int32_t halvings;        /* the decay, where it is a power of two */
+    int32_t rounding;        /* 2^29 to round what has decayed to the nearest unit, or 0 to round it down */
     int32_t floor;
 } nmcil_neuron;
 
@@ -127,6 +128,10 @@ void nmcil_read_bytes(const nmcil_map *map, int32_t border, const int16_t *table
 
 /* Fills a wide map from values [channels][rows][columns], cut off at -limit and limit. */
 void nmcil_read_values(const nmcil_map *map, int32_t limit, const int16_t *values, uint8_t *memory);
+
+/* Counts the frames of zeros in a row. Gives 1 if this is one, and `enough` came before it: the layers would
+ * then only write what they already hold. */
+int nmcil_settled(const void *frame, uint32_t size, int32_t *blanks, int32_t enough);
 
 void nmcil_clear(int32_t *words, int32_t count);
 

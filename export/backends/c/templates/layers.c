@@ -8,6 +8,15 @@ void nmcil_clear(int32_t *words, int32_t count)
     for (; count > 0; --count) *words++ = 0;
 }
 
+int nmcil_settled(const void *frame, uint32_t size, int32_t *blanks, int32_t enough)
+{
+    const uint8_t *const bytes = (const uint8_t *)frame;
+    while (size && !bytes[size - 1]) --size;
+    if (!size && *blanks == enough) return 1;
+    *blanks = size ? 0 : *blanks + 1;
+    return 0;
+}
+
 void nmcil_run_layer(const nmcil_layer *layer, uint8_t *memory)
 {
     const nmcil_term *const end = layer->terms + layer->term_count, *term;

@@ -5,7 +5,7 @@
  *     n = clip(u / threshold, 0, highest)
  *     u = u - n * threshold, or 0 where n > 0
  *
- * Halving u drops a bit. That changes no spike, since x and the threshold are whole.
+ * Halving u drops a bit. That changes no spike, since x and the threshold are whole. Other decays are rounded.
  */
 #include "kernels.h"
 
@@ -25,9 +25,9 @@ NMCIL_INLINE int32_t rounded(const nmcil_neuron *neuron, int32_t value)
     return nmcil_clip((value + half) >> neuron->shift, neuron->lowest, neuron->highest);
 }
 
-NMCIL_INLINE int32_t decayed(int32_t value, int32_t decay)
+NMCIL_INLINE int32_t decayed(int32_t value, int32_t decay, int32_t rounding)
 {
-    return (int32_t)((int64_t)value * decay >> 30);
+    return (int32_t)(((int64_t)value * decay + rounding) >> 30);
 }
 
 /* The kernels copy what they read into locals: to a compiler, any byte that they store might change it. */
@@ -123,10 +123,11 @@ void nmcil_integrate(const nmcil_neuron *settings, const nmcil_column *column, c
         for (i = 0; i < channels; ++i, own += neuron.stride) {
             int32_t current = sums[i], membrane, sent;
             if (neuron.filters) {
-                current += decayed(membranes[size + i], own->synaptic_decay);
+                current += decayed(membranes[size + i], own->synaptic_decay, neuron.rounding);
                 membranes[size + i] = current = nmcil_clip(current, -LARGEST - 1, LARGEST);
             }
-            membrane = nmcil_clip(decayed(membranes[i], own->decay) + current, neuron.floor, LARGEST);
+            membrane = decayed(membranes[i], own->decay, neuron.rounding) + current;
+            membrane = nmcil_clip(membrane, neuron.floor, LARGEST);
             if (!own->threshold)
                 sent = rounded(&neuron, membrane);
             else if ((sent = spike_count(&neuron, own, membrane)) != 0)
