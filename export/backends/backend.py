@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from export.model import Graph, Model
 from export.model.trace import Batch, Runner
 from export.passes import lower
+from export.passes.converting import convert
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,9 @@ class Backend(Model, ABC):
         """Writes a model that has no obstacles, with the header sealed over its `digests`."""
 
     @classmethod
-    def bits_for(cls, model: Model) -> int | None:
-        """What an opened file's weights are rounded to, unless the user says."""
-        return cls.bits
+    def converted(cls, model: Model, bits: int | None = None) -> Model:
+        """An opened file's network, ready for `write`. It is rounded to `bits`, or else as this format needs."""
+        return convert(model, cls.bits if bits is None else bits)
 
     @classmethod
     def approximations(cls, model: Model) -> list[str]:

@@ -35,12 +35,17 @@ def convert(model: Model, bits: int | None = None) -> Model:
     return Model(graph, header.model_copy(update=changes), model.path)
 
 
+def is_on_grids(graph: Graph) -> bool:
+    """Whether the finest rounding would leave its weights as they are."""
+    weights = (node.weight for node in graph.synapses.values())
+    return all(np.array_equal(weight, round_to_bits(weight, BITS[-1])) for weight in weights)
+
+
 def _clear_of_ties(graph: Graph) -> Graph:
     """With weights on a grid, membranes often meet the threshold exactly. NIR does not fire then, and
     SpikingJelly does. A slightly higher threshold is met in neither.
     """
-    weights = (node.weight for node in graph.synapses.values())
-    if not all(np.array_equal(weight, round_to_bits(weight, BITS[-1])) for weight in weights):
+    if not is_on_grids(graph):
         return graph
     raised = {
         name: replace(neuron, threshold=neuron.threshold * (1 + TIE_MARGIN))

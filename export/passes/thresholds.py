@@ -1,14 +1,17 @@
-"""One threshold for a whole layer, which is all that some frameworks and chips have."""
+"""A neuron fires the same if its threshold and all its synapses are scaled alike."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from export.model import Delay, Graph, Node, Sum, Synapses
+from export.model.rounding import weight_step
+
+LARGEST_FACTOR = 16
 
 
 def share_thresholds(graph: Graph) -> Graph:
-    """Divides the synapses of each neuron by its threshold, wherever they feed nothing else."""
+    """One threshold for a whole layer, which is all that some frameworks and chips have, wherever that can be."""
     nodes: dict[str, Node] = {}
     for name, neuron in graph.neurons.items():
         if neuron.spiking and neuron.floor is None and "threshold" in neuron.arrays:
@@ -17,6 +20,22 @@ def share_thresholds(graph: Graph) -> Graph:
             if synapses and not np.ptp(by_channel, axis=1).any():
                 nodes |= {each: scaled(graph.synapses[each], 1 / by_channel[:, 0]) for each in synapses}
                 nodes[name] = replace(neuron, threshold=1.0)
+    return graph.replaced(nodes)
+
+
+def fill_weight_ranges(graph: Graph) -> Graph:
+    """Scales each channel up until its largest weight ends the layer's range, so that rounding costs it least."""
+    nodes: dict[str, Node] = {}
+    for name, neuron in graph.neurons.items():
+        if neuron.spiking and neuron.floor is None and (synapses := _own_synapses(graph, name)):
+            weights = [graph.synapses[each].weight for each in synapses]
+            filled = [
+                np.abs(each).reshape(len(each), -1).max(1) / weight_step(each, 8) / 127 for each in weights
+            ]
+            factors = 0.999 / np.max(filled, 0).clip(min=1 / LARGEST_FACTOR)
+            nodes |= {each: scaled(graph.synapses[each], factors) for each in synapses}
+            by_neuron = np.broadcast_to(factors, graph.shapes[name][::-1]).T
+            nodes[name] = replace(neuron, threshold=(neuron.threshold * by_neuron).astype(np.float32))
     return graph.replaced(nodes)
 
 

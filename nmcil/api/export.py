@@ -19,7 +19,6 @@ from export.backends.nir.writer import simulate
 from export.backends.replacing import Occupied, put_in_place
 from export.model import Model
 from export.model.trace import Trace
-from export.passes.converting import convert
 from export.text import some_of
 from hw_sim.errors import InputError, unknown
 from nmcil.measuring.chip_trial import try_on_chip
@@ -112,7 +111,6 @@ def export(
         if task is not None:
             raise InputError(f"{file.path} holds one network. Leave the task out, or give the run's folder.")
         (path,) = _paths(out, file.path.parent, [f"{file.path.stem}-nmcil{ending}"], backend)
-        bits = backend.bits_for(file) if bits is None else bits
         return {"run": str(file.path), "format": format, "files": [_convert(file, bits, path, request)]}
     if dt is not None:
         raise InputError("dt is for another framework's NIR file. Leave it out for a run.")
@@ -198,7 +196,8 @@ def _export(trained: Trained, path: Path, request: _Request) -> ExportedFile:
 def _convert(file: Backend, bits: int | None, path: Path, request: _Request) -> ExportedFile:
     if file.metadata and not file.matches_checksum():  # a new checksum would hide that
         raise InputError(f"{file.path} was changed after it was exported. Export its run instead.")
-    backend, model, notes = request.backend, convert(file, bits).with_header(**request.variants), []
+    backend, notes = request.backend, []
+    model = backend.converted(file, bits).with_header(**request.variants)
     if file.header.steps is None:  # so a format that would unroll the steps gets one
         model = model.with_header(streaming="streaming" in backend.variants)
     if issubclass(backend, Bundle):

@@ -117,7 +117,7 @@ def _ask_chips(profile: hw_sim.Profile, file: NirFile, samples: SampleSet) -> No
     for name, estimate in profile.targets.items():
         if estimate["runs"] and (backend := backend_of_target(name)):
             try:
-                converted = convert(file, backend.bits_for(file))
+                converted = backend.converted(file)
             except InputError:  # the chip may run more than we convert, such as loops
                 return
             if not backend.obstacles(converted):

@@ -21,7 +21,6 @@ from export.backends.c.terms import conv_terms, dense_terms, divides_exactly, po
 from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Sum, Synapses
 from export.model.format import InputFormat
 from export.model.rounding import grid_exponent
-from export.passes.rounding import round_weights
 
 OPEN_ENDED_STEPS: tuple[int, ...] = (
     1000,
@@ -47,20 +46,6 @@ def compile_graph(graph: Graph, form: InputFormat | None, steps: int | None) -> 
         with contextlib.suppress(Unfit):
             return _Compiler(graph, form, steps, horizon, coarse).program()
     return _Compiler(graph, form, steps, *last).program()
-
-
-def converted_bits(graph: Graph) -> int:
-    """The precision for another framework's network, which was not trained to be rounded.
-
-    With loops or learnt decays, one spike that is moved moves many later ones, and 8 bits change about one answer
-    in twenty. Those get as many bits as the sums have room for.
-    """
-    if graph.loops or any(neuron.arrays for neuron in graph.neurons.values()):
-        for bits in range(16, 8, -1):
-            with contextlib.suppress(Unfit):
-                if compile_graph(round_weights(graph, bits), None, None).steps == OPEN_ENDED_STEPS[0]:
-                    return bits
-    return 8
 
 
 def build_layer(

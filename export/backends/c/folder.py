@@ -8,11 +8,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from export.backends.backend import Backend, Consumer, Obstacle
-from export.backends.c.compiler import compile_graph, converted_bits
+from export.backends.c.compiler import compile_graph
 from export.backends.c.contents import HEADER_FILE, Contents, shadows
 from export.backends.c.costs import costs_of
 from export.backends.c.encoding import encode, takes_bytes
 from export.backends.c.learning import Classes, with_learning
+from export.backends.c.precision import BITS, converted
 from export.backends.c.program import Unfit
 from export.backends.c.rewritten import Rewritten
 from export.backends.c.running import Board, Host
@@ -26,7 +27,6 @@ from export.passes.rounding import round_input, round_weights
 from export.text import some_of
 from hw_sim.errors import InputError
 
-BITS = 8
 EMULATED_SAMPLES = 50
 _TRUST = "Export the network to a new folder, or pass --trust if you trust whoever made this one."
 
@@ -71,8 +71,8 @@ class CFolder(Backend):
         return []
 
     @classmethod
-    def bits_for(cls, model: Model) -> int:
-        return BITS if model.metadata else converted_bits(model.graph)
+    def converted(cls, model: Model, bits: int | None = None) -> Model:
+        return converted(model, bits)
 
     @classmethod
     def approximations(cls, model: Model) -> list[str]:
@@ -202,6 +202,6 @@ def _rounded(model: Model, raw: np.ndarray | None = None) -> tuple[Graph, InputF
     form = model.input
     if model.header.bits is not None:
         return model.graph, form
-    return round_weights(model.graph, CFolder.bits_for(model)), form and round_input(
-        form, np.empty(0) if raw is None else raw
-    )
+    if form is None:
+        return converted(model, None).graph, None
+    return round_weights(model.graph, BITS), round_input(form, np.empty(0) if raw is None else raw)

@@ -93,7 +93,9 @@ def _with_membrane(
     exponent = exact if exact >= finest else max(finest, exponent - SPARE_BITS)
     floor = -LIMIT if neuron.floor is None else round(math.ldexp(neuron.floor, -exponent))
     rounding = 0 if _rounds_down_exactly(neuron) else 1 << DECAY_BITS - 1
-    settings = FixedNeuron("integrate", _constants(neuron, exponent), rounding=rounding, floor=max(floor, -LIMIT))
+    settings = FixedNeuron(
+        "integrate", _constants(neuron, exponent), rounding=rounding, floor=max(floor, -LIMIT)
+    )
     largest = math.ldexp(LIMIT, exponent)
     if neuron.spiking:
         settings, right = _spiking(neuron, settings, exponent, min(ever[1], largest))
