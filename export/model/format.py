@@ -124,7 +124,14 @@ class InputFormat(BaseModel):
     @property
     def step_seconds(self) -> float | None:
         """How long a frame lasts, where frames can come as an unbroken stream."""
+        if self.sensors:
+            return self.sensors.step_seconds
         return 1 / FRAMES_PER_SECOND if isinstance(self.front_end, FrontEnd) else None
+
+    @property
+    def channel_count(self) -> int:
+        """Of a series."""
+        return len(self.sensors.scales) if self.sensors else self.shape[0]
 
     @property
     def noun(self) -> str:

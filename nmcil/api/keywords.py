@@ -33,7 +33,9 @@ class SettingKeywords(TypedDict, total=False):
     )
     series: bool | None
     series_channels: Sequence[str] | None
-    encoding: Literal["analog", "events"]
+    series_rate: float | None
+    label_column: str | None
+    encoding: Literal["analog", "events", "stream"]
     sample_rate: Literal[8000, 16000]
     bands: int
     clip_seconds: float

@@ -47,6 +47,7 @@ BACKBONES = {
     "temporal": "temporal:temporal",
     "recurrent": "recurrent:recurrent",
     "delayed": "delayed:delayed",
+    "motion": "motion:motion",
     "speck": "chips:speck",
     "xylo": "chips:xylo",
 }

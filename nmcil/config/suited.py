@@ -14,7 +14,7 @@ from nmcil.data.kinds import kind_of_folder
 PRESETS: dict[str | None, str] = {
     "photos": "photos-small",
     "sounds": "sounds",
-    "series": "sounds",
+    "series": "motion",
     "event recordings": "speck",
 }
 _FROZEN_NETWORK = {"stages", "weights", "max_spikes"}

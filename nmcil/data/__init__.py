@@ -3,7 +3,7 @@
 from export.model.format import Binning, InputFormat
 from export.model.front_end import FrontEnd
 from nmcil.data.account import Account, Note
-from nmcil.data.inputs import read_inputs
+from nmcil.data.inputs import read_inputs, read_pieces
 from nmcil.data.labels import class_key
 from nmcil.data.load import load_data, load_test_data
 from nmcil.data.options import DataOptions, parse_duration
@@ -28,5 +28,6 @@ __all__ = [
     "parse_duration",
     "read_inputs",
     "read_pcm",
+    "read_pieces",
     "sample_fingerprints",
 ]

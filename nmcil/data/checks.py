@@ -31,7 +31,7 @@ def check_samples(
     parts = {name: part for name, part in parts.items() if part}
     notes = [*_blank(parts, form), *_similar_names(class_names)]
     if is_trained:
-        notes += _unlike_training(next(iter(parts.values())), form)
+        notes += unlike_training(next(iter(parts.values())).x, form)
     if len(parts) == 2:
         train, test = parts.values()
         notes += [] if is_held_out else _unlike_splits(train, test, form)
@@ -123,18 +123,27 @@ def _span(x: np.ndarray) -> str:
     return f"{x.min():.4g} to {x.max():.4g}"
 
 
-def _unlike_training(part: Samples, form: InputFormat) -> list[Note]:
+def unlike_training(x: np.ndarray, form: InputFormat) -> list[Note]:
+    if form.sensors:
+        levels = x[..., : form.channel_count].reshape(-1, form.channel_count)
+        if not len(levels) or np.isin(levels, (0, 255)).mean(0).max() < 0.8:
+            return []
+        return [
+            Note("Most readings lie beyond those that the network was trained on. Check their units.", True)
+        ]
     if form.kind == "events" or form.color_mode or form.signal == "sound":
         return []  # conversion has put these in range
     mean, std = (np.broadcast_to(values, form.shape[:1]) for values in (form.mean, form.std))
     std = np.where(std == 1, 0, std)  # 1 stands in where nothing was measured
-    if not _is_off(part.x, mean * form.scale, std * form.scale, shift=10, factor=30):
+    if not _is_off(x, mean * form.scale, std * form.scale, shift=10, factor=30):
         return []
-    text = f"The values, from {_span(part.x)}, are far from those that the network was trained on."
+    text = f"The values, from {_span(x)}, are far from those that the network was trained on."
     return [Note(f"{text} Check that they are in the same units.", True)]
 
 
 def _unlike_splits(train: Samples, test: Samples, form: InputFormat) -> list[Note]:
+    if form.sensors:
+        return unlike_training(test.x, form)
     is_comparable = min(len(train), len(test)) >= _ENOUGH_SAMPLES and np.isin(train.y, test.y).all()
     if form.kind == "events":
         counts = [float(_channels(part.x).mean() * part.x[0].size) for part in (train, test)]

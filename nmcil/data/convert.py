@@ -1,26 +1,28 @@
 """From what a source holds to raw samples in one input format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from export.model.format import CIFAR10_DVS, MAX_SIDE, InputFormat
+from export.model.format import CIFAR10_DVS, InputFormat
 from hw_sim.errors import InputError
 from nmcil.data.account import Note
 from nmcil.data.analog import analog_format, conform_analog
 from nmcil.data.binning import convert_recordings
 from nmcil.data.cache import cached_recordings
+from nmcil.data.event_tables import may_be_events
 from nmcil.data.files import check_readable, family, family_for
 from nmcil.data.frames import conform_frames, frames_format
 from nmcil.data.layout import channels_first, check_values, may_be_series
 from nmcil.data.options import DataOptions
 from nmcil.data.pictures import Picture, convert_pictures
 from nmcil.data.samples import Converted, Source, compact
-from nmcil.data.series import convert_series, convert_series_arrays
+from nmcil.data.series import array_series, convert_series, series_format
 from nmcil.data.sound import convert_sounds
-from nmcil.data.tables import TABLE_SUFFIXES, read_table
+from nmcil.data.stretches import Stretch
+from nmcil.data.tables import LOG_SUFFIXES, TABLE_SUFFIXES
 
 Parts = tuple[list[np.ndarray], InputFormat, list[Note]]
 
@@ -28,7 +30,6 @@ _CONVERTERS: dict[str, Callable[[str, Any, DataOptions, InputFormat | None], Con
     "images": convert_pictures,
     "recordings": convert_recordings,
     "sounds": convert_sounds,
-    "tables": convert_series,
 }
 _NOUNS = {"images": "images", "recordings": "event recordings", "sounds": "sounds", "tables": "series"}
 
@@ -37,19 +38,40 @@ def convert(source: Source, parts: list[np.ndarray], options: DataOptions, like:
     """Each part of a source in the format `like`, or else in a format that suits them."""
     if any(x.dtype != object for x in parts):
         return convert_arrays(source.name, parts, source.scale, options, like)
+    if isinstance(parts[0][0], Stretch):
+        return _convert_series([list(x) for x in parts], options, like)
     options = options.model_copy(update={"sensor_size": options.sensor_size or source.sensor_size})
     if source.name == CIFAR10_DVS:
         options = options.model_copy(update={"event_chip": CIFAR10_DVS})
     x, form, notes = convert_files(
         source.name, [item for x in parts for item in x], options, like, cached=True
     )
-    return np.split(x, np.cumsum([len(part) for part in parts[:-1]], dtype=int)), form, notes
+    return _divided(x, parts), form, notes
+
+
+def _convert_series(parts: list[list[Stretch]], options: DataOptions, like: InputFormat | None) -> Parts:
+    series = [one for part in parts for one in part]
+    form = like or series_format(parts[0], options, max(len(one.values) for one in series))
+    x, _, notes = convert_series(series, form)
+    return _divided(x, parts), form, notes
+
+
+def _divided(x: np.ndarray, parts: Sequence[Sized]) -> list[np.ndarray]:
+    return np.split(x, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
 
 
 def convert_files(
     where: str, items: Sequence[Picture], options: DataOptions, like: InputFormat | None, cached: bool = False
 ) -> Converted:
-    """Files of one family, or Pillow images."""
+    """Files of one family other than tables, or Pillow images."""
+    name = common_family(where, items, options, like)
+    converter = cached_recordings if cached and name == "recordings" else _CONVERTERS[name]
+    return converter(where, items, options, like)  # type: ignore[arg-type]
+
+
+def common_family(
+    where: str, items: Sequence[Picture], options: DataOptions, like: InputFormat | None
+) -> str:
     examples = {family_of(item, options, like): item for item in reversed(items)}
     if len(examples) > 1:
         mixed = ", with ".join(f"{_NOUNS[name]}, such as {item}" for name, item in examples.items())
@@ -61,10 +83,16 @@ def convert_files(
             f"{where} gives {_NOUNS[name]}, but the network was trained on {like.noun} of shape "
             f"{list(like.shape)}{remark}. Give samples like those of the training data."
         )
-    if name == "tables" and isinstance(first, Path) and not (like or options.series):
-        _check_not_events(first)
-    converter = cached_recordings if cached and name == "recordings" else _CONVERTERS[name]
-    return converter(where, items, options, like)  # type: ignore[arg-type]
+    if name == "tables" and isinstance(first, Path) and not (like or options.series) and may_be_events(first):
+        raise InputError(
+            f"{first} could be a sensor series or a table of events. Set series to true, or set "
+            "event_columns to the order of x, y, t and p, such as 'txyp'."
+        )
+    return name
+
+
+def takes_series(options: DataOptions, like: InputFormat | None) -> bool:
+    return like.signal == "series" if like else bool(options.series) or options.encoding == "stream"
 
 
 def family_of(item: Picture, options: DataOptions, like: InputFormat | None) -> str:
@@ -73,7 +101,7 @@ def family_of(item: Picture, options: DataOptions, like: InputFormat | None) -> 
         return "images"
     check_readable(item)
     suffix = item.suffix.lower()
-    if suffix in {*TABLE_SUFFIXES, ".npy"} and (like.signal == "series" if like else options.series):
+    if suffix in {*TABLE_SUFFIXES, *LOG_SUFFIXES, ".npy"} and takes_series(options, like):
         return "tables"
     if suffix in TABLE_SUFFIXES and (family_for(like) == "recordings" if like else options.event_columns):
         return "recordings"
@@ -82,23 +110,16 @@ def family_of(item: Picture, options: DataOptions, like: InputFormat | None) -> 
     return family(item) or "images"  # Pillow tells the format from the content
 
 
-def _check_not_events(path: Path) -> None:
-    columns = read_table(path, rows=MAX_SIDE).columns
-    if len(columns) == 4 and any(set(column.unique().to_pylist()) <= {"0", "1", "-1"} for column in columns):
-        raise InputError(
-            f"{path} could be a sensor series or a table of events. Set series to true, or set "
-            "event_columns to the order of x, y, t and p, such as 'txyp'."
-        )
-
-
 def convert_arrays(
     where: str, parts: list[np.ndarray], scale: float | None, options: DataOptions, like: InputFormat | None
 ) -> Parts:
     """Each part in the format `like`, or else in the format that suits the first part."""
     for x in parts:
         check_values(where, x)
-    if like.signal == "series" if like else options.series:
-        return convert_series_arrays(where, parts, options, like)
+    if like and like.sensors and all(x.shape[1:] == like.sample_shape and x.dtype == np.uint8 for x in parts):
+        return parts, like, []
+    if takes_series(options, like):
+        return _convert_series([array_series(where, x, options, like) for x in parts], options, like)
     if like and like.signal == "sound":
         if any(x.shape[1:] != like.sample_shape or x.dtype != np.uint8 for x in parts):
             raise InputError(f"{where} is an array, but the network takes sound. Give sound files.")

@@ -14,7 +14,7 @@ from hw_sim.errors import InputError
 from nmcil.data.events import Recording, check_count, damaged
 from nmcil.data.npz import ArrayFile
 from nmcil.data.samples import is_whole
-from nmcil.data.tables import first_row, read_table
+from nmcil.data.tables import Table, read_table, table_start
 
 _SPELLINGS = {
     "x": r"xs?|x_(pos|coordinates)",
@@ -26,9 +26,32 @@ _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
 _ORDER_FIX = "If its columns are not x, y, t, p, set event_columns to their order, such as 'txyp'."
 
 
-def has_event_columns(path: Path) -> bool:
-    """Whether a CSV file's header names them."""
-    return _find_columns(first_row(path)) is not None
+def has_event_columns(table: Table) -> bool:
+    """Whether the header names them, and the first rows are no sensor's x, y, z and pressure."""
+    keys = _find_columns(names := table.names or [])
+    if not keys:
+        return False
+    x, y, _, p = (table.floats(names.index(key)) for key in keys)
+    return bool(
+        np.mean(np.isin(p, (0, 1, -1))) > 0.5 or (len(names) == 4 and _are_pixels(x) and _are_pixels(y))
+    )
+
+
+def may_be_events(path: Path) -> bool:
+    """Whether four columns could be two of pixels, one of times and one of polarities."""
+    table = table_start(path)
+    if not table or len(table.columns) != 4:
+        return False
+    columns = [table.floats(column) for column in range(4)]
+    signs = [np.isin(column, (0, 1, -1)).all() and np.mean(np.diff(column) != 0) > 0.1 for column in columns]
+    return (
+        any(signs)
+        and sum(_are_pixels(column) for column, sign in zip(columns, signs, strict=True) if not sign) > 1
+    )
+
+
+def _are_pixels(values: np.ndarray) -> bool:
+    return is_whole(values) and bool((values >= 0).all() and (values < 2**31).all())
 
 
 def is_recording(path: Path) -> bool:
@@ -68,7 +91,7 @@ def read_csv(path: Path, binning: Binning) -> Recording:
 def _csv_columns(path: Path, binning: Binning) -> tuple[list[np.ndarray], bool]:
     """Four columns, and whether the header has put them in the order x, y, t, p."""
     table = read_table(path)
-    check_count(path, table.length)
+    check_count(path, len(table.lines))
     if table.names and (keys := _find_columns(table.names)):
         return [table.numbers(table.names.index(key)) for key in keys], True
     if len(table.columns) != 4 or (table.names and not binning.columns):
@@ -145,7 +168,7 @@ def _from_columns(
     x, y, t, p = parts
     if any(part.dtype.kind not in "biuf" or part.shape != (t.size,) for part in parts):
         raise damaged(path, "x, y, t and p are not lists of numbers of one length")
-    if not all(is_whole(part) and (part >= 0).all() and (part < 2**31).all() for part in (x, y)):
+    if not (_are_pixels(x) and _are_pixels(y)):
         raise InputError(f"In {path}, x and y are not pixel positions. {fix}")
     if not ((p == 1) | (p == 0) | (p == -1)).all():
         raise InputError(f"In {path}, p is not a polarity of 0 and 1, or -1 and 1. {fix}")

@@ -1,6 +1,7 @@
 """Finding the samples among the files that people keep in folders, and accounting for all the rest."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -14,10 +15,11 @@ from nmcil.data.event_tables import has_event_columns
 from nmcil.data.labels import natural_key, normal_text
 from nmcil.data.pictures import PICTURE_SUFFIXES, looks_like_picture
 from nmcil.data.recordings import READERS
-from nmcil.data.tables import TABLE_SUFFIXES
+from nmcil.data.tables import LOG_SUFFIXES, TABLE_SUFFIXES, table_start
 
 _CLUTTER = {"__macosx", "@eadir", "__pycache__", "$recycle.bin", "system volume information"}
 _PAPERWORK = {"", ".txt", ".md", ".pdf", ".html", ".json", ".xml", ".yaml", ".ini", ".db", ".py", ".bias"}
+_APP_PAPERWORK = r"/(meta/(device|time)|Metadata|Annotation|Tags)\.csv$"  # of phyphox and Sensor Logger
 # Samples that cannot be read are refused: passing them over would lose part of a class.
 _UNREADABLE = {
     "images": (
@@ -42,7 +44,7 @@ _RIVALS = PICTURE_SUFFIXES | {".npy", ".npz", ".bin", ".aedat"}
 
 _MEDIA = PICTURE_SUFFIXES | SOUND_SUFFIXES | VIDEO_SUFFIXES | {".avi"}
 # Tables and videos often come with samples of another kind, so a file of theirs has less of a vote.
-_VOTES = dict.fromkeys(TABLE_SUFFIXES, 1 / 10) | dict.fromkeys(VIDEO_SUFFIXES, 1 / 11)
+_VOTES = dict.fromkeys(TABLE_SUFFIXES | LOG_SUFFIXES, 1 / 10) | dict.fromkeys(VIDEO_SUFFIXES, 1 / 11)
 
 _NO_SAMPLE = "not a sample"
 _UNKNOWN = "in no format that nmcil reads"
@@ -161,7 +163,10 @@ def list_folder(path: Path, like: InputFormat | None = None) -> Listing:
 def family(path: Path) -> str | None:
     """Which of "images", "recordings", "sounds" and "tables" a file is among, if any."""
     suffix = path.suffix.lower()
-    if suffix in TABLE_SUFFIXES and path.is_file() and has_event_columns(path):
+    table = table_start(path) if suffix in TABLE_SUFFIXES | LOG_SUFFIXES and path.is_file() else None
+    if suffix in LOG_SUFFIXES:
+        return "tables" if table and table.is_all_numbers() else None
+    if table and has_event_columns(table):
         return "recordings"
     if not suffix and path.is_file() and looks_like_picture(path):
         return "images"
@@ -198,7 +203,7 @@ def _walk(path: Path, above: set[Path], families: dict[Path, str], skipped: dict
     children.sort(key=lambda pair: (natural_key(normal_text(pair[0].stem)), pair[0].name))
     entries: list[Path | Folder] = []
     for child, entry in children:
-        if _is_clutter(child.name):
+        if _is_clutter(child.name) or re.search(_APP_PAPERWORK, child.as_posix()):
             skipped[_NO_SAMPLE].append(child)
         elif child.is_dir() if entry.is_symlink() else entry.is_dir():
             if (real := child.resolve()) in above:

@@ -13,6 +13,7 @@ from nmcil.data.account import passing_over
 from nmcil.data.files import Folder, list_folder
 from nmcil.data.labels import clean_name, sorted_classes
 from nmcil.data.samples import Samples, Source, object_array
+from nmcil.data.takes import group_takes
 
 SPIKINGJELLY_EVENTS = "events_np"  # where it keeps a data set's recordings, beside other forms of them
 _TRAIN = ("train", "training")
@@ -24,9 +25,12 @@ Classes = dict[str, list[Path]]
 
 
 def read_folder(
-    path: Path, test_only: bool, level: str | None = None, like: InputFormat | None = None
+    path: Path, test_only: bool, level: str | None = None, like: InputFormat | None = None, logs: bool = False
 ) -> Source:
-    """`level` is the setting `class_folders`. With `like`, a folder of samples is one class."""
+    """`level` is the setting `class_folders`. With `like`, a folder of samples is one class.
+
+    So is a folder of `logs`, whose classes are then found within them.
+    """
     notes = []
     if (path / SPIKINGJELLY_EVENTS).is_dir():
         others = sorted(child for child in path.iterdir() if child.name != SPIKINGJELLY_EVENTS)
@@ -36,6 +40,8 @@ def read_folder(
         path /= SPIKINGJELLY_EVENTS
     listing = list_folder(path, like)
     root = listing.root
+    if logs and (source := _loose_logs(root, test_only)):
+        return replace(source, notes=tuple(listing.notes([path.parent])))
     if like and len(root.folders) < 2 and 2 * len(root.own_samples) > len(root.samples):
         source = _unsplit(root, {clean_name(root.name): root.samples}, test_only)
         return replace(source, notes=(*notes, *listing.notes([path.parent])))
@@ -45,7 +51,7 @@ def read_folder(
         raise InputError(
             f"{root.path} has no class folders with images, recordings, sounds or series in them."
             f"{listing.unread_hint()} Put each class's files in a folder of its name, and give the folder "
-            "above those."
+            "above those. For sensor logs with a column of labels, train the preset motion."
         )
     splits = _splits(root)
     homes = [folder for folder in splits or [root] if folder]
@@ -63,6 +69,21 @@ def read_folder(
     notes += passing_over(spare, "another split is the test split", is_warning=False, root=path)
     notes += passing_over(loose, "in no class folder that is used", is_warning=True, root=path)
     return replace(source, notes=(*notes, *listing.notes([home.path for home in homes])))
+
+
+def _loose_logs(root: Folder, test_only: bool) -> Source | None:
+    """Logs that lie directly in the folder or in its train and test folders, as files or as a folder for each take."""
+
+    def is_loose(folder: Folder) -> bool:
+        takes = (group_takes(child.samples) for child in folder.folders)
+        are_takes = all(len(own) == 1 and len(own[0]) > 1 for own in takes)
+        return are_takes or (len(folder.folders) < 2 and 2 * len(folder.own_samples) > len(folder.samples))
+
+    name, splits = clean_name(root.name), [_TRAIN, _TEST]
+    train, test = ([folder for folder in root.folders if _words(folder) & {*words}] for words in splits)
+    if train and test and not any(folder.folders for folder in train + test):
+        return _split_source(root, {name: train[0].samples}, {name: test[0].samples}, test_only)
+    return _unsplit(root, {name: root.samples}, test_only) if root.entries and is_loose(root) else None
 
 
 def _words(folder: Folder) -> set[str]:

@@ -1,10 +1,10 @@
 """Unlabelled inputs to predict from."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,15 +13,20 @@ from export.model.format import InputFormat
 from hw_sim.errors import InputError
 from nmcil.data.account import log_warnings
 from nmcil.data.arrays import as_array
-from nmcil.data.checks import check_samples
-from nmcil.data.convert import convert_arrays, convert_files, family_of
+from nmcil.data.checks import check_samples, unlike_training
+from nmcil.data.convert import common_family, convert_arrays, convert_files, family_of
 from nmcil.data.event_tables import is_recording
 from nmcil.data.files import check_readable, list_folder
 from nmcil.data.layout import check_shape
 from nmcil.data.load import reading
+from nmcil.data.logs import read_logs
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Samples, object_array
+from nmcil.data.series import check_channels, convert_series, whole
+from nmcil.data.stretches import Stretch, stretches
+from nmcil.data.takes import group_takes
+from nmcil.data.windows import windows
 
 Input = Path | Image.Image | np.ndarray
 
@@ -44,6 +49,12 @@ def read_inputs(inputs: Any, like: InputFormat) -> tuple[list[str], np.ndarray]:
                     x, is_batch = _read_array(name, item, like)
                     names += [f"{name}[{i}]" for i in range(len(x))] if is_batch else [name]
                     batches.append(x)
+            elif common_family(labels[0], items, DataOptions(), like) == "tables":
+                found = _series(items, like)
+                x, _, notes = convert_series(list(found.values()), like)
+                log_warnings(notes)
+                names += found
+                batches.append(x)
             else:
                 x, _, notes = convert_files(labels[0], items, DataOptions(), like)
                 log_warnings(notes)
@@ -52,6 +63,52 @@ def read_inputs(inputs: Any, like: InputFormat) -> tuple[list[str], np.ndarray]:
         samples = Samples(np.concatenate(batches), np.zeros(len(names), np.int64), object_array(names))
         log_warnings(check_samples({"input": samples}, [], like, is_trained=True))
         return names, samples.x
+
+
+class Piece(NamedTuple):
+    """An unbroken part of a log, from `start` seconds after the log's first row. A device starts each at rest."""
+
+    name: str
+    start: float
+    readings: np.ndarray  # int32 [rows, channels], as firmware takes them
+    frames: np.ndarray  # raw, [steps, *shape]
+    spans: list[tuple[str, float, float]]  # the log's own labels, each with its start and its end in seconds
+
+
+def read_pieces(paths: Iterable[str | os.PathLike[str]], like: InputFormat) -> Iterator[Piece]:
+    """Logs, or folders of them, for a network that streams. The files of one take are joined."""
+    assert like.sensors is not None
+    with reading():
+        files = [file for path in paths for file in _files(Path(path).expanduser(), like)]
+        common_family(str(files[0]), files, DataOptions(), like)
+        for take in group_takes(files):
+            (log,), notes = read_logs([take], DataOptions(), like)
+            log_warnings(notes)
+            for one in stretches(log, like.sensors.rate):
+                check_channels(one, like)
+                readings = like.sensors.readings(one.values)
+                spans = [
+                    (label, one.seconds(start), one.seconds(stop))
+                    for label, start, stop in one.spans
+                    if label
+                ]
+                frames = like.sensors.frames(readings)
+                log_warnings(unlike_training(frames[None], like))
+                yield Piece(one.name, one.start, readings, frames, spans)
+
+
+def _series(paths: Sequence[Path], like: InputFormat) -> dict[str, Stretch]:
+    """By name: each take whole or, for a network that streams, its windows."""
+    logs, notes = read_logs(group_takes(paths), DataOptions(), like)
+    log_warnings(notes)
+    if not like.sensors:
+        return {log.name: whole(log, like.period) for log in logs}
+    found, length = dict[str, Stretch](), like.sample_shape[0] * like.sensors.rows
+    for log in logs:
+        parts = stretches(log, like.sensors.rate)
+        cut = [window for one in parts for window in windows(one, length, 0, len(one.values))]
+        found |= {f"{log.name} at {each.start:.1f} s" if cut[1:] else log.name: each for each in cut}
+    return found
 
 
 def _named(inputs: Any, like: InputFormat) -> Iterator[tuple[str, Input]]:
@@ -125,7 +182,7 @@ def _is_batch(shape: tuple[int, ...], like: InputFormat) -> bool:
     if shape == like.sample_shape:
         return False
     if like.signal == "series":  # one is [T, C], or [T]
-        return len(shape) > 2 or (len(shape) == 2 and like.shape[0] == 1 and 1 not in shape)
+        return len(shape) > 2 or (len(shape) == 2 and like.channel_count == 1 and 1 not in shape)
     if like.kind == "analog" and len(shape) == len(like.shape) == 3:  # [N, H, W], or one image with channels
         channels = {1, 3, like.shape[0]}
         is_grey_batch = like.shape[0] == 1 and shape[0] > 1 and shape[1:] == like.shape[1:]

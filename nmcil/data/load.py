@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from nmcil.data.checks import check_samples
 from nmcil.data.convert import convert
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Data, Samples, Source, join
+from nmcil.data.series import convert_series
 from nmcil.data.sources import is_published, read_source
-from nmcil.data.splitting import mend_split, split_anew
+from nmcil.data.splitting import mend_split, split_anew, split_recordings
 
 _DEFAULTS = DataOptions()
 HELD_OUT = "held out"
@@ -45,12 +47,13 @@ def load_data(
                 f"Class '{found.class_names[untrained[0]]}' of {found.name} has test samples but no training "
                 "samples. Add some, or remove the class."
             )
+        are_windows, related = bool(found.stretches) and parts[0].groups is not None, list[Note]()
+        if are_windows:  # split first, so that the front end is fitted to the training part
+            *parts, related = split_recordings(parts, found.class_names, options.test_fraction, seed)
         parts, form, notes = _convert(found, parts, options, like)
         if len(parts) == 1:
             *parts, related = split_anew(parts[0], found.class_names, form, options.test_fraction, seed)
-        elif isinstance(source, Data) or is_published(source):
-            related = []
-        else:
+        elif not (are_windows or isinstance(source, Data) or is_published(source)):
             *parts, related = mend_split(
                 parts[0], parts[1], found.class_names, form, options.test_fraction, seed
             )
@@ -61,7 +64,16 @@ def load_data(
         notes += related + check_samples(sides, found.class_names, form, like is not None, is_held_out)
         log_warnings(notes)
         form = like or _normalized(form, train, options)
-        return Data(train, test, found.class_names, form, found.name, split, (*found.notes, *notes))
+        data = Data(train, test, found.class_names, form, found.name, split, (*found.notes, *notes))
+        return replace(data, background=_background(found, train, form), stretches=found.stretches)
+
+
+def _background(found: Source, train: Samples, form: InputFormat) -> np.ndarray | None:
+    if found.background is None or train.names is None:
+        return None
+    trained = set(train.names)
+    windows = [window for window in found.background.x if window.name in trained]
+    return convert_series(windows, form).x if windows else None
 
 
 def load_test_data(
@@ -80,6 +92,10 @@ def load_test_data(
         if parts is None and options.test_pattern:
             found = read_source(source, True, options, like)
         given = parts[1] if parts else found.test
+        if not given and found.stretches and _training_part(found).groups is not None:
+            given = split_recordings([_training_part(found)], found.class_names, options.test_fraction, seed)[
+                1
+            ]
         (test,), form, notes = _convert(found, [given or _training_part(found)], options, like)
         if not given:
             test = split_anew(test, found.class_names, form, options.test_fraction, seed)[1]
@@ -112,7 +128,8 @@ def _needs_no_conversion(given: InputFormat, like: InputFormat | None) -> bool:
     ):
         raise InputError("The data was binned unlike the network's input. Give the raw recordings instead.")
     if any(
-        getattr(like, name) != getattr(given, name) for name in ("signal", "front_end", "channels", "levels")
+        getattr(like, name) != getattr(given, name)
+        for name in ("signal", "front_end", "sensors", "channels", "levels")
     ):
         raise InputError("The data was prepared unlike the network's input. Give its files instead.")
     later_steps = {"mean", "std", "step"}
@@ -153,8 +170,9 @@ def _by_pattern(found: Source, pattern: str | None) -> tuple[Samples, Samples] |
     if not pattern or not parts:
         return None
     pooled = join(parts)
-    root = os.path.commonpath([path.parent for path in pooled.x])
-    below = [path.relative_to(root) for path in pooled.x]
+    assert pooled.names is not None
+    root = os.path.commonpath([Path(name).parent for name in pooled.names])
+    below = [Path(name).relative_to(root) for name in pooled.names]
     is_test = np.array(
         [any(fnmatchcase(name, pattern) for name in (path.as_posix(), *path.parts)) for path in below]
     )
@@ -175,5 +193,5 @@ def _convert(
 
 def _normalized(form: InputFormat, samples: Samples, options: DataOptions) -> InputFormat:
     """Sound is levelled already, and its silence must stay zero."""
-    is_wanted = options.normalize and form.kind == "analog" and form.signal != "sound"
+    is_wanted = options.normalize and form.kind == "analog" and not form.sensors and form.signal != "sound"
     return normalized(form, samples.x) if is_wanted else form

@@ -72,7 +72,7 @@ class DataOptions(BaseModel):
         default=None, description="The event sensor's [height, width]. Unset: told from the recordings."
     )
     time_unit: TimeUnit | None = Field(
-        default=None, description="The unit of an event table's times. Unset: us if all are whole, else s."
+        default=None, description="The unit of a table's times. Unset: told from their values."
     )
     event_columns: ColumnOrder | None = Field(
         default=None, description="The order of an event table's unnamed columns. Unset: 'xytp'."
@@ -86,8 +86,19 @@ class DataOptions(BaseModel):
     series_channels: tuple[str, ...] | None = Field(
         default=None, description="The columns of CSV series to read. Unset: all numbers but the clock."
     )
-    encoding: Literal["analog", "events"] = Field(
-        default="analog", description="Whether a sound or a series is one picture, or spike counts a step."
+    series_rate: float | None = Field(
+        default=None,
+        gt=0,
+        le=40_000,
+        description="Rows a second, which logs are resampled to. Unset: their own.",
+    )
+    label_column: str | None = Field(
+        default=None,
+        description="The column of a log that names its classes, or '' for none. Unset: looked for.",
+    )
+    encoding: Literal["analog", "events", "stream"] = Field(
+        default="analog",
+        description="Whether a series is one picture, spike counts a step, or a stream that is cut into windows.",
     )
     sample_rate: SampleRate = Field(default=8000, description="The rate at which sound is analysed, in Hz.")
     bands: int = Field(default=16, ge=4, le=40, description="Frequency bands of a sound.")

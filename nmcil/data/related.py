@@ -70,7 +70,12 @@ def relations(x: np.ndarray, y: np.ndarray, form: InputFormat, files: np.ndarray
                 overlapping_pairs(signals) if signals else _NO_PAIRS,
             ]
             pairs += [members[each] for each in found]
-    links = coo_array((np.ones(len(both := np.concatenate(pairs)), bool), both.T), shape=(len(y),) * 2)
+    return linked(np.concatenate(pairs), len(y))
+
+
+def linked(pairs: np.ndarray, count: int) -> csr_array:
+    """The symmetric matrix of index pairs [pairs, 2] among `count` samples."""
+    links = coo_array((np.ones(len(pairs), bool), pairs.T), shape=(count, count))
     return (links + links.T).tocsr()
 
 
@@ -95,7 +100,7 @@ def _signals(x: np.ndarray, form: InputFormat, files: Sequence[str | None]) -> l
             else np.zeros((0, 1))
             for file in files
         ]
-    if form.kind == "events" or x.ndim == 2:
+    if form.kind == "events" or form.frames or x.ndim == 2:
         return list(x.reshape(*x.shape[:2], -1))
     if form.signal:
         return list(x[:, :, 0].transpose(0, 2, 1))

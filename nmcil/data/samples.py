@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from export.model.format import InputFormat
 from nmcil.data.account import Account, Note
+
+if TYPE_CHECKING:
+    from nmcil.data.stretches import Stretch
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +67,20 @@ class Data:
     name: str = "the data"
     split: str = "its own split"  # how the test samples were chosen
     notes: tuple[Note, ...] = ()
+    background: np.ndarray | None = None  # raw samples of the training logs' unlabelled rows
+    stretches: tuple["Stretch", ...] = ()  # the logs that the samples were cut from
 
     @property
     def account(self) -> Account:
         """How the data was understood."""
         parts, count = (self.train, self.test), len(self.class_names)
         train_counts, test_counts = (np.bincount(part.y, minlength=count).tolist() for part in parts)
-        arrays = [part.x for part in parts if part]
+        arrays, shape = [part.x for part in parts if part], self.train.x.shape[1:]
+        if (
+            sensors := self.input.sensors
+        ) and self.stretches:  # rows say more than the frames that they become
+            arrays = [one.values for one in self.stretches]
+            shape = (self.input.channel_count, 1, shape[0] * sensors.rows)
         return Account(
             source=self.name,
             kind=self.input.noun,
@@ -78,7 +88,7 @@ class Data:
             train_counts=train_counts,
             test_counts=test_counts,
             split=self.split,
-            shape=self.train.x.shape[1:],
+            shape=shape,
             range=(min(float(x.min()) for x in arrays), max(float(x.max()) for x in arrays)),
             notes=self.notes,
         )
@@ -95,7 +105,8 @@ class Converted(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Source:
     """What a reader found, not yet converted: `x` is a numeric array in any layout, or an object array of
-    files or Pillow images. A part is None if the source lacks it or it was not asked for.
+    files, Pillow images or stretches of logs. A part is None if the source lacks it or it was not asked for.
+    Windows of logs are in the order of time, with their recording as their group.
     """
 
     name: str  # for messages
@@ -105,6 +116,8 @@ class Source:
     scale: float | None = None  # the value of white, where the source states it
     sensor_size: tuple[int, int] | None = None
     notes: tuple[Note, ...] = ()
+    background: Samples | None = None
+    stretches: tuple["Stretch", ...] = ()
 
 
 def object_array(items: list) -> np.ndarray:

@@ -1,139 +1,141 @@
-"""Sensor series, from CSV files or arrays, as samples [channels, 1, steps] or spikes [steps, channels]."""
+"""Sensor series as samples: whole, as [channels, 1, steps] or spikes [steps, channels], or as a stream's frames."""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from export.model.format import MAX_SIDE, InputFormat
+from export.model.sensors import DEVIATION, LEVEL_STEP, ZERO, Sensors
 from export.text import counted
 from hw_sim.errors import InputError
-from nmcil.data.account import Note, cutting, passing_over
+from nmcil.data.account import Note, cutting
 from nmcil.data.layout import check_values
 from nmcil.data.limits import check_limit, check_memory
-from nmcil.data.npz import ArrayFile
+from nmcil.data.logs import Log
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Converted, compact, is_whole
-from nmcil.data.tables import Table, read_table
-from nmcil.progress import track
+from nmcil.data.stretches import Stretch, stretches
 
-_CLOCK = re.compile(r"(time|timestamp|datetime|date|seconds|millis|elapsed)([\W_].*)?")
-_SHORT_CLOCK = re.compile(r"ts?([\W_]+[munµμ]?s\W?)?")  # beside another clock, T is a temperature
-_COUNTER = re.compile(r"|index|sample|step|unnamed: 0")
-_PERIOD_TOLERANCE = 1.2
-_CHANNELS_FIX = "list the real channels in series_channels, by their names in a header"
-
-
-class _Period(NamedTuple):
-    """The time from row to row, in the unit of the file's clock. Jitter and rounding spread it."""
-
-    short: float
-    usual: float
-    long: float
+USUAL_RATE = 50.0
+_STEP_SECONDS = 0.1
+_SAME_PERIOD = 1.2
+_SCALES = (1, 10**3, 10**6, 10**9)
+_FEWEST_LEVELS = 100  # of a reading, to a standard deviation
 
 
-def convert_series_arrays(
-    where: str, parts: list[np.ndarray], options: DataOptions, like: InputFormat | None
-) -> tuple[list[np.ndarray], InputFormat, list[Note]]:
-    """Each part is [N, T, C], [N, T] for one channel, or samples that were converted before."""
-    is_first = (options.channel_axis or (like and like.channel_axis)) == "first"
-    arranged = []
-    for x in parts:
-        if x.ndim == 4 and x.shape[2] == 1:
-            x = x[:, :, 0].swapaxes(1, 2)
-        elif x.ndim == 3:
-            x = x.swapaxes(1, 2) if is_first else x
-        elif x.ndim == 2:
-            x = x[..., None]
-        else:
-            raise InputError(f"The samples of {where} have shape {list(x.shape)}. Give series as [N, T, C].")
-        arranged.append(x)
-    series = [one for x in arranged for one in x]
-    names = [f"{where}[{i}]" for x in arranged for i in range(len(x))]
-    if like is None:
-        like = _format(where, series, max(map(len, series)), options).model_copy(
-            update={"channel_axis": "first"} if is_first else {}
-        )
-    x, notes = _stack(names, series, list(map(len, series)), like)
-    return np.split(x, np.cumsum([len(part) for part in parts[:-1]], dtype=int)), like, notes
+def rows_a_step(rate: float) -> int:
+    return max(round(rate * _STEP_SECONDS), 1)
 
 
-def convert_series(
-    where: str, paths: Sequence[Path], options: DataOptions, like: InputFormat | None
-) -> Converted:
-    """One file a series: a table with a row a step and a column a channel, or such an array."""
-    if all(path.suffix.lower() == ".npy" for path in paths):
-        series, channels, periods, notes = [_read_array(path) for path in paths], None, {}, []
-        lengths = list(map(len, series))
-    else:
-        tables = [_read_table(path, options, like) for path in track(paths, "Reading series")]
-        lengths = [table.length for table in tables]
-        channels = like.channels if like else _choose_channels(tables, options)
-        series = [_read_channels(table, channels) for table in tables]
-        periods = {table.path: period for table in tables if (period := _period(table, channels))}
-        notes = _unused_columns(tables, channels, is_chosen=bool(like or options.series_channels))
-    usual = float(f"{np.median([period.usual for period in periods.values()]):.6g}") if periods else None
-    form = like or _format(where, series, max(lengths), options).model_copy(
-        update={"channels": channels, "period": usual}
-    )
-    _check_rates(periods, form.period)
-    x, cuts = _stack(list(map(str, paths)), series, lengths, form)
-    if not (like or options.series_channels):
-        _check_no_label(where, series, channels)
-        notes += _rising_channels(where, series, channels)
-    return Converted(x, form, notes + cuts)
+def usual_rate(logs: Sequence[Log]) -> float | None:
+    rates = sorted(log.rate for log in logs if log.rate)
+    return float(f"{rates[(len(rates) - 1) // 2]:.3g}") if rates else None
 
 
-def _read_table(path: Path, options: DataOptions, like: InputFormat | None) -> Table:
-    """Only as many rows as the input can take."""
-    steps = _steps(like) if like else options.frames
-    table = read_table(path, rows=max(steps or 0, MAX_SIDE))
-    _check_length(path, steps or table.length)
-    return table
+def whole(log: Log, period: float | None) -> Stretch:
+    """A log as one sample, with its rows as they are unless they must be resampled.
 
-
-def _steps(form: InputFormat) -> int:
-    return form.frames or form.shape[-1]
-
-
-def _check_length(where: object, steps: int) -> None:
-    check_limit(where, steps, MAX_SIDE, "steps in a series", "Cut it into shorter ones, or set frames.")
-
-
-def _format(where: str, series: list[np.ndarray], longest: int, options: DataOptions) -> InputFormat:
-    steps = options.frames or longest
-    channels = Counter(one.shape[1] for one in series).most_common(1)[0][0]
-    _check_length(where, steps)
-    if options.encoding == "events":
-        form = InputFormat(kind="events", shape=(channels,), frames=steps, signal="series")
-    else:
-        form = InputFormat(kind="analog", shape=(channels, 1, steps), signal="series")
-    return form if options.frames else form.model_copy(update={"measured": ("length",)})
-
-
-def _stack(
-    names: list[str], series: list[np.ndarray], lengths: list[int], form: InputFormat
-) -> tuple[np.ndarray, list[Note]]:
-    """Long series lose their end. Short ones stay at their last value, or fall silent if they are spikes.
-
-    `lengths` are those in the files, of which `series` may be only the start.
+    A stored run has the `period` in the unit of its logs' clocks, so a factor of 1,000 is no other rate.
     """
-    channels, steps, are_spikes = form.shape[0], _steps(form), form.kind == "events"
-    check_memory(names[0], (len(series), steps, channels), 4)
-    x = np.zeros((len(series), steps, channels), np.float32)
-    for name, one, sample in zip(names, series, x, strict=True):
-        if one.shape[1] != channels:
-            raise InputError(
-                f"{name} has {counted(len(one), 'step')} of {counted(one.shape[1], 'channel')}, but the "
-                f"input has {counted(channels, 'channel')}. Give a row a step and a column a channel."
-            )
-        check_values(name, one)
-        sample[: len(one)] = one[:steps]
-        sample[len(one) :] = 0 if are_spikes else one[-1]
+    rate, times = log.rate, log.channels[0].times
+    if rate and period:
+        rate = 1000 ** round(math.log(rate * period, 1000)) / period
+    found = stretches(log, rate)
+    if rate and 1.1 * sum(len(each.values) for each in found) + 1 < abs(times[-1] - times[0]) * rate:
+        raise InputError(
+            f"{log.name} has a hole before {found[-1].start:.4g} s, but is one sample. Cut it there, or train the "
+            "preset motion."
+        )
+    is_near = not (rate and log.rate) or max(rate / log.rate, log.rate / rate) <= _SAME_PERIOD
+    if is_near and times[0] <= times[-1] and all(channel.times is times for channel in log.channels):
+        return replace(found[0], values=np.stack([channel.values for channel in log.channels], axis=1))
+    return replace(found[0], values=np.concatenate([each.values for each in found]))
+
+
+def array_series(where: str, x: np.ndarray, options: DataOptions, like: InputFormat | None) -> list[Stretch]:
+    """From [N, T, C], [N, T] for one channel, or samples that were converted before."""
+    if x.ndim == 4 and x.shape[2] == 1:
+        x = x[:, :, 0].swapaxes(1, 2)
+    elif x.ndim == 3:
+        x = x.swapaxes(1, 2) if (options.channel_axis or (like and like.channel_axis)) == "first" else x
+    elif x.ndim == 2:
+        x = x[..., None]
+    else:
+        raise InputError(f"The samples of {where} have shape {list(x.shape)}. Give series as [N, T, C].")
+    return [Stretch(f"{where}[{i}]", None, options.series_rate, one) for i, one in enumerate(x)]
+
+
+def series_format(series: Sequence[Stretch], options: DataOptions, longest: int) -> InputFormat:
+    """The format that suits these training samples, and any of up to `longest` rows."""
+    first, steps = series[0], options.frames or longest
+    channels = Counter(one.values.shape[1] for one in series).most_common(1)[0][0]
+    if options.encoding == "stream":
+        sensors = _sensors([one.values for one in series if one.values.shape[1] == channels], first.rate)
+        steps = options.frames or max(longest // sensors.rows, 1)
+        fields = {"shape": sensors.shape, "frames": steps, "sensors": sensors, "step": 1 / LEVEL_STEP}
+        fields |= {"kind": "analog", "scale": 255, "mean": [ZERO / 255], "std": [LEVEL_STEP / 255]}
+    elif options.encoding == "events":
+        fields = {"kind": "events", "shape": [channels], "frames": steps}
+    else:
+        fields = {"kind": "analog", "shape": [channels, 1, steps]}
+    fix = "Cut it into shorter ones, set frames, or train the preset motion."
+    check_limit(max(series, key=lambda one: len(one.values)).name, steps, MAX_SIDE, "steps in a series", fix)
+    fields |= {"signal": "series", "channels": first.channels, "period": first.rate and 1 / first.rate}
+    fields |= {"channel_axis": "first" if options.channel_axis == "first" else None}
+    return InputFormat.model_validate(fields | {"measured": [] if options.frames else ["length"]})
+
+
+def _sensors(series: list[np.ndarray], rate: float | None) -> Sensors:
+    """Readings are in the log's units, in thousandths or in millionths: the coarsest that loses nothing of note."""
+    scales, offsets, gains, rate = [], [], [], rate or USUAL_RATE
+    for values in np.concatenate(series[:: 1 + len(series) // 2000], dtype=float).T:
+        deviation = float(values.std()) if np.ptp(values) else 1
+        fitting = [scale for scale in _SCALES if scale == 1 or abs(values).max() * scale < 2**29]
+        enough = (scale for scale in fitting if is_whole(values) or deviation * scale >= _FEWEST_LEVELS)
+        scales.append(scale := next(enough, fitting[-1]))
+        offsets.append(round(np.clip(values.mean() * scale, -(2**30), 2**30)))
+        gains.append(round(np.clip(2**16 * DEVIATION / (deviation * scale), 1, 2**30)))
+    return Sensors(
+        rate=rate, rows=rows_a_step(rate), scales=tuple(scales), offsets=tuple(offsets), gains=tuple(gains)
+    )
+
+
+def check_channels(one: Stretch, form: InputFormat) -> None:
+    rows, channels = one.values.shape
+    if channels != form.channel_count:
+        raise InputError(
+            f"{one.name} has {counted(rows, 'step')} of {counted(channels, 'channel')}, but the input has "
+            f"{counted(form.channel_count, 'channel')}. Give a row a step and a column a channel."
+        )
+    check_values(one.name, one.values)
+
+
+def convert_series(series: Sequence[Stretch], form: InputFormat) -> Converted:
+    """Long series are cut. Short ones stay at their last value, or fall silent if they are spikes.
+
+    A stream's window keeps its series in the middle.
+    """
+    sensors, are_spikes = form.sensors, form.kind == "events"
+    steps = (form.frames or form.shape[-1]) * (sensors.rows if sensors else 1)
+    names, lengths = [one.name for one in series], [len(one.values) for one in series]
+    check_memory(names[0], (len(series), *form.sample_shape), 4)
+    x = np.empty((len(series), *form.sample_shape), np.uint8 if sensors else np.float32)
+    for one, sample in zip(series, x, strict=True):
+        check_channels(one, form)
+        before = (steps - len(one.values)) // 2 if sensors else 0
+        values = one.values[(np.arange(steps) - before).clip(0, len(one.values) - 1)]
+        if are_spikes:
+            values[len(one.values) :] = 0
+        sample[:] = (
+            sensors.frames(sensors.readings(values))
+            if sensors
+            else values
+            if are_spikes
+            else values.T[:, None]
+        )
     if are_spikes and (x.min() < 0 or not is_whole(x)):
         raise InputError(f"The series beside {names[0]} are not counts of spikes. Set encoding to 'analog'.")
     if "length" in form.measured and max(lengths) > 2 * steps:
@@ -142,108 +144,8 @@ def _stack(
             f"most {steps:,}, and would see no more. Cut it into series like those."
         )
     lost = [max(0, length - steps) for length in lengths]
-    notes = cutting(f"steps after the first {steps:,}", lost, lengths, names, "Cut the series shorter.")
+    notes = cutting(f"steps beyond the input's {steps:,}", lost, lengths, names, "Cut the series shorter.")
     if short := tuple(name for name, length in zip(names, lengths, strict=True) if length < steps):
         text = f"Padded {len(short):,} series to {steps:,} steps; the shortest has {min(lengths):,}."
         notes.append(Note(text, bool(2 * np.median(lengths) < steps), short))
-    return compact(x if are_spikes else x.swapaxes(1, 2)[:, :, None]), notes
-
-
-def _read_array(path: Path) -> np.ndarray:
-    values = ArrayFile(path)[""]
-    if values.ndim not in (1, 2) or not values.size:
-        raise InputError(f"{path} has shape {list(values.shape)}. Give one series a file, as [T, C].")
-    return values.reshape(len(values), -1)
-
-
-def _clocks(names: Collection[str]) -> list[str]:
-    return list(filter(_CLOCK.fullmatch, names)) or list(filter(_SHORT_CLOCK.fullmatch, names))
-
-
-def _times(names: Collection[str]) -> set[str]:
-    return {*_clocks(names), *filter(_COUNTER.fullmatch, names)}
-
-
-def _measured(table: Table) -> list[int]:
-    """The columns that hold numbers, and are not named as a clock."""
-    names = table.names or ["unnamed"] * len(table.columns)
-    times = _times(names)
-    return [i for i, name in enumerate(names) if name not in times and table.has_numbers(i)]
-
-
-def _choose_channels(tables: list[Table], options: DataOptions) -> tuple[str, ...] | None:
-    """Those of the commonest header, or None if most files have no header."""
-    if options.series_channels:
-        return tuple(name.strip().casefold() for name in options.series_channels)
-    headers = (tuple(table.names[i] for i in _measured(table)) if table.names else () for table in tables)
-    return Counter(headers).most_common(1)[0][0] or None
-
-
-def _read_channels(table: Table, channels: tuple[str, ...] | None) -> np.ndarray:
-    columns, names = _measured(table), table.names or []
-    if channels:
-        if wrong := [name for name in channels if names.count(name) != 1]:
-            found = f"the columns {', '.join(map(repr, names))}" if names else "no row of names"
-            raise InputError(
-                f"{table.path} needs one column called {wrong[0]!r}, and has {found}. Make its first row the "
-                f"names, with {', '.join(channels)} among them."
-            )
-        columns = [names.index(name) for name in channels]
-    if not columns:
-        raise InputError(f"{table.path} has no column of measurements. Replace or remove it.")
-    return np.stack([table.numbers(column) for column in columns], axis=1)
-
-
-def _period(table: Table, channels: tuple[str, ...] | None) -> _Period | None:
-    names = table.names or []
-    columns = [names.index(name) for name in _clocks(names) if name not in (channels or ())]
-    clocks = list(filter(table.has_numbers, columns))
-    if not clocks or table.length < 2:
-        return None
-    gaps = np.diff(table.numbers(clocks[0]))
-    if (gaps < 0).any():
-        line = table.lines[int((gaps < 0).argmax()) + 1]
-        raise InputError(f"Time runs backwards at line {line} of {table.path}. Sort the rows, oldest first.")
-    period = _Period(*np.quantile(gaps, [0.1, 0.5, 0.9]).tolist())
-    return period if period.usual else None
-
-
-def _check_rates(periods: dict[Path, _Period], usual: float | None) -> None:
-    """A clock in milliseconds for one in seconds is no other rate."""
-    if usual is None:
-        return
-    for path, own in periods.items():
-        wanted = usual * 1000 ** round(math.log(own.usual / usual, 1000))
-        if not own.short / _PERIOD_TOLERANCE <= wanted <= own.long * _PERIOD_TOLERANCE:
-            raise InputError(
-                f"The rows of {path} are {own.usual:g} apart in time, but the input's are {usual:g} apart, so the "
-                "network would see it at the wrong speed. Record or resample all series at one rate."
-            )
-
-
-def _unused_columns(tables: list[Table], channels: tuple[str, ...] | None, is_chosen: bool) -> list[Note]:
-    names = dict.fromkeys(name for table in tables for name in table.names or [])
-    unused = [name for name in names if channels and name not in channels]
-    are_clocks = _times(names).issuperset(unused)
-    return passing_over(unused, "not a channel", is_warning=not (is_chosen or are_clocks))
-
-
-def _check_no_label(where: str, series: list[np.ndarray], channels: tuple[str, ...] | None) -> None:
-    """A label among the channels would be learnt in place of the signal, and score 100%."""
-    moves = np.any([(one != one[0]).any(0) for one in series], axis=0)
-    differs = np.any([one[0] != series[0][0] for one in series], axis=0)
-    if moves.any() and len(labels := np.flatnonzero(differs & ~moves)):
-        raise InputError(
-            f"{_column(where, channels, labels[0])} differs between the files but never moves within one, like "
-            f"a label. Remove it, or {_CHANNELS_FIX}."
-        )
-
-
-def _rising_channels(where: str, series: list[np.ndarray], channels: tuple[str, ...] | None) -> list[Note]:
-    rises = np.all([(one[1:] > one[:-1]).all(0) & (len(one) > 5) for one in series], axis=0)
-    text = f"always rises, like a clock, but is read as a channel. If it is none, {_CHANNELS_FIX}."
-    return [Note(f"{_column(where, channels, i)} {text}", True) for i in np.flatnonzero(rises).tolist()]
-
-
-def _column(where: str, channels: tuple[str, ...] | None, index: int) -> str:
-    return f"Column {repr(channels[index]) if channels else index + 1} of the series in {where!r}"
+    return Converted(compact(x), form, notes)

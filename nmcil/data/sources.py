@@ -10,13 +10,16 @@ from typing import Any
 from export.model.format import InputFormat
 from hw_sim.errors import InputError, unknown
 from nmcil.data.arrays import read_arrays
+from nmcil.data.convert import common_family
 from nmcil.data.datasets import is_dataset, read_datasets
 from nmcil.data.files import has_samples
-from nmcil.data.folders import read_folder
+from nmcil.data.folders import labelled, read_folder
 from nmcil.data.named import NAMED_SETS, data_home, find_at_home, plain
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Data, Source
+from nmcil.data.tables import LOG_SUFFIXES, TABLE_SUFFIXES
+from nmcil.data.windows import is_stream, read_series
 
 
 def locate(source: str | os.PathLike[str]) -> str:
@@ -47,7 +50,12 @@ def is_published(source: Any) -> bool:
 def read_source(source: Any, test_only: bool, options: DataOptions, like: InputFormat | None) -> Source:
     """With `test_only`, the training part is read only if it is called that and there is no test part."""
     if isinstance(source, str | os.PathLike):
-        return _read_location(locate(source), test_only, options, like)
+        found = _read_location(locate(source), test_only, options, like)
+        files = [
+            file for part in (found.train, found.test) if part and part.x.dtype == object for file in part.x
+        ]
+        are_logs = files and common_family(found.name, files, options, like) == "tables"
+        return read_series(found, options, like) if are_logs else found
     if isinstance(source, Data):
         scale = source.input.scale if source.input.color_mode else None
         return Source("the data", source.class_names, source.train, source.test, scale)
@@ -74,7 +82,10 @@ def _read_location(location: str, test_only: bool, options: DataOptions, like: I
             return NAMED_SETS[location](test_only)
         path = saved
     if path.is_dir():
-        return read_folder(path, test_only, options.class_folders, like)
+        return read_folder(path, test_only, options.class_folders, like, is_stream(options, like))
+    if path.suffix.lower() in TABLE_SUFFIXES | LOG_SUFFIXES and is_stream(options, like):
+        log = labelled({path.stem: [path]}, [path.stem])
+        return Source(location, [path.stem], None if test_only else log, log if test_only else None)
     if path.suffix.lower() != ".npz" or not path.is_file():
         raise InputError(
             f"{path} is neither a folder nor an .npz file. Unpack an archive first, and save arrays with "

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from export.model.format import InputFormat
 from export.text import counted
 from nmcil.data.account import Note, passing_over
-from nmcil.data.related import groups_of, relations, sample_fingerprints
+from nmcil.data.related import groups_of, linked, relations, sample_fingerprints
 from nmcil.data.samples import Samples, join
 
 MAX_VALIDATION_SHARE = 0.2
@@ -30,11 +30,14 @@ def _held_out(samples: Samples, class_names: list[str], fraction: float, seed: i
     is_test, is_usable = np.zeros(len(samples), bool), samples.groups is None or samples.groups >= 0
     for label, name in enumerate(class_names):
         members = np.flatnonzero((samples.y == label) & is_usable)
-        # A hash, since numpy does not promise the same random numbers in its next version.
-        stream = hashlib.shake_128(f"{seed}/{name}".encode()).digest(8 * len(members))
-        members = members[np.argsort(np.frombuffer(stream, "<u8"), kind="stable")]
+        members = members[_shuffled(len(members), f"{seed}/{name}")]
         is_test[members] = draw(samples, members, _share(fraction, len(members)), largest_share=1)
     return is_test
+
+
+def _shuffled(count: int, key: str) -> np.ndarray:
+    """By a hash, since numpy does not promise the same random numbers in its next version."""
+    return np.argsort(np.frombuffer(hashlib.shake_128(key.encode()).digest(8 * count), "<u8"), kind="stable")
 
 
 def draw(samples: Samples, members: np.ndarray, count: int, largest_share: float) -> np.ndarray:
@@ -63,6 +66,50 @@ def split_anew(
 ) -> Split:
     """Finds the related samples, and holds out a `fraction` of each class."""
     return _split(samples, relations(samples.x, samples.y, form, samples.names), class_names, fraction, seed)
+
+
+def split_recordings(parts: list[Samples], class_names: list[str], fraction: float, seed: int) -> Split:
+    """Windows of logs, as one part or as a given split. Whole recordings are held out, with all their classes.
+
+    A class that no such recording has gives up the end of one of its own.
+    """
+    train, test = parts[0], parts[-1][: len(parts[-1]) * (len(parts) > 1)]
+    if len(parts) == 1:
+        is_test = _recordings_held_out(train, fraction, seed)
+        is_untested = ~np.isin(train.y, train.y[is_test])
+        groups = np.zeros(len(train), np.int64)
+        groups[is_untested] = _groups(train.y[is_untested], _in_a_row(train[is_untested]), fraction, 1)[0]
+        is_test[is_untested] = _held_out(
+            replace(train, groups=groups)[is_untested], class_names, fraction, seed
+        )
+        train, test = train[~is_test & (groups >= 0)], train[is_test]
+    groups = _groups(train.y, _in_a_row(train), MAX_VALIDATION_SHARE, LARGEST_VALIDATION_GROUP)[0]
+    return _without_gaps(replace(train, groups=groups)), replace(test, groups=groups_of(_in_a_row(test))), []
+
+
+def _recordings_held_out(samples: Samples, fraction: float, seed: int) -> np.ndarray:
+    """A recording is taken if that brings its classes nearer to the `fraction`, and leaves half of each."""
+    assert samples.groups is not None
+    recordings = np.unique_inverse(samples.groups)[1]
+    counts = np.zeros((recordings.max() + 1, samples.y.max() + 1))
+    np.add.at(counts, (recordings, samples.y), 1)
+    shares, taken, chosen = counts / counts.sum(0).clip(1), np.zeros(counts.shape[1]), []
+    for recording in _shuffled(len(shares), str(seed)).tolist():
+        own = shares[recording]
+        more = (taken + own)[own > 0]
+        is_nearer = abs(more - fraction).sum() < abs(taken[own > 0] - fraction).sum() - 1e-9
+        if (is_nearer or not taken[own > 0].any()) and more.max() <= max(0.6, fraction):
+            taken += own
+            chosen.append(recording)
+    return np.isin(recordings, chosen)
+
+
+def _in_a_row(samples: Samples) -> csr_array:
+    """Links each window to the next of its class in its recording."""
+    assert samples.groups is not None
+    order = np.lexsort((samples.y, samples.groups))
+    goes_on = (np.diff(samples.y[order]) == 0) & (np.diff(samples.groups[order]) == 0)
+    return linked(np.stack([order[:-1], order[1:]], axis=1)[goes_on], len(samples))
 
 
 def mend_split(

@@ -30,7 +30,7 @@ FEW_SAMPLES = 20  # of a class: too few to train an extractor on
 # These say how to read one source. The other options make the run's input format.
 _READING = {
     *("test_fraction", "test_pattern", "class_folders", "channel_axis"),
-    *("time_unit", "event_columns", "event_chip", "series"),
+    *("time_unit", "event_columns", "event_chip", "series", "label_column"),
 }
 # `learn` cannot change these, nor a setting that is marked as frozen.
 _FIXED = names_in(TaskSettings, NetworkSettings, DataOptions) - _READING

@@ -33,7 +33,7 @@ def folder_of(root, kind):
         ("photos", {}, "photos-small"),
         ("grey photos", {"seed": 3, "tasks": 1}, "photos-small"),
         ("sounds", {"epochs": 2}, "sounds"),
-        ("series", {}, "sounds"),
+        ("series", {}, "motion"),
         ("events", {}, "speck"),
         ("events", {"bin_width": "1ms"}, None),  # which the preset's nine frames would cut short
         ("events", {"target": "loihi", "cores": 9}, None),
@@ -54,7 +54,7 @@ def test_names_and_arrays_get_none(tmp_path):
 
 def test_training_names_the_preset_and_resumes_without_the_data(tmp_path, capsys):
     folder, options = folder_of(tmp_path, "series"), {"out": tmp_path / "run", "epochs": 1}
-    assert nmcil.train(data=folder, **options).settings.backbone == "temporal"
-    assert "Using the preset sounds" in "".join(capsys.readouterr())
+    assert nmcil.train(data=folder, **options).settings.backbone == "motion"
+    assert "Using the preset motion" in "".join(capsys.readouterr())
     shutil.rmtree(folder)
     assert nmcil.train(data=folder, resume=True, **options).tasks == 1

@@ -48,6 +48,7 @@ def test_each_channel_is_on_its_own_scale_and_lengths_may_differ(tmp_path, rng):
         CLEAN.replace(",", ";").replace(".", ","),
         "# logger 2\n" + CLEAN.replace(",", "\t").upper(),
         CLEAN.replace(",", "  "),
+        "My walk\n" + CLEAN.replace("\n", "\ns,g,hPa\n", 1),
         CLEAN.replace("-", "\N{MINUS SIGN}"),
         CLEAN.replace("\n", "\r").replace(",0.25", ", +0.25 "),
         CLEAN.replace("0.1,", "100,").replace("0.2,", "200,"),
@@ -66,23 +67,18 @@ def test_a_table_as_people_save_it(tmp_path, like, caplog, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("0.25", "n/a"), "line 3, has 'n/a' in column 'ax'"),
-        (CLEAN.replace("0.25", ""), "line 3, has '' in column 'ax'"),
+        (CLEAN.replace("0.25", "ovf"), "line 3, has 'ovf' in column 'ax'"),
         (CLEAN.replace("0.1,", "#DIV/0!,"), "line 3, has '#DIV/0!'"),
-        (CLEAN.replace("0.25", "NaN"), "line 3, has 'NaN'"),
         (CLEAN.replace("0.25", "0,25"), "line 3 has 4 fields"),
         ("ax;pressure\n1;1,201\n2;1,199\n", "line 2, has '1,201'"),
         ("ax;pressure\n1,5;1.201\n", "line 2, has '1,5'"),
-        ("My walk\n" + CLEAN, "Remove titles"),
-        (CLEAN.replace("\n", "\ns,g,hPa\n", 1), "line 2, has 'g'"),
-        (CLEAN.replace("pressure", "ax"), "one column called 'ax'"),
+        (CLEAN.replace("pressure", "ax"), "one column of numbers called 'ax'"),
         (CLEAN.split("\n", 1)[1], "no row of names"),
         (CLEAN.replace("0.1,", "0.3,"), "backwards at line 4"),
-        (CLEAN.replace("0.1,", "10,").replace("0.2,", "20,"), "are 10 apart in time"),
         (CLEAN + "".join(f"0.{i},0,1200\n" for i in range(3, 7)), "has 7 steps.*at most 3"),
         (CLEAN.replace(",1201", ',"1201'), "line 3 opens a quote"),
         ("time,ax,pressure\n", "no rows"),
-        ("", "is empty"),
+        ("", "no rows"),
     ],
 )
 def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, like, text, message):
@@ -95,6 +91,7 @@ def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, like, text, mess
     ("text", "message"),
     [
         (CLEAN.replace("1200.5", "120050"), "same units"),
+        (CLEAN.replace("0.25", "NaN"), "1 reading left blank"),
         (CLEAN + "0.3,0,1200\n0.4,0,1200\n", "Cut 2 of 5 steps"),
     ],
 )
@@ -111,12 +108,10 @@ def test_a_temperature_is_no_clock(tmp_path, rng, header, channels):
     assert load_data(write(tmp_path, rng, header)).input.channels == channels
 
 
-def test_a_clock_or_a_label_among_the_channels_is_named(tmp_path, rng):
-    write(tmp_path, rng, "zeit,ax,pressure,activity", lengths=(9,) * 5, extra=True)
-    with pytest.raises(InputError, match=r"'activity'.*like a label.*series_channels"):
-        load_data(tmp_path)
-    (clock,) = load_data(write(tmp_path / ".unlabelled", rng, "zeit,ax,p", lengths=(9,) * 5)).account.warnings
-    assert "'zeit'" in clock
+def test_a_clock_or_a_label_among_the_channels_is_left_out(tmp_path, rng):
+    write(tmp_path, rng, "zeit,ax,pressure,activity", lengths=(20,) * 5, extra=True)
+    data = load_data(tmp_path)
+    assert data.input.channels == ("ax", "pressure")
     data = load_data(tmp_path, DataOptions(series_channels=["Pressure", "ax"]))
     assert data.input.channels == ("pressure", "ax") and not data.account.warnings
 
@@ -193,8 +188,6 @@ def test_a_long_table_is_read_in_blocks_and_keeps_its_line_numbers(tmp_path, rng
     ]
     (path := tmp_path / "a.csv").write_text("\n".join(lines))
     assert np.array_equal(tables.read_table(path).numbers(1), values[:, 1])
-    start = tables.read_table(path, rows=7)
-    assert np.array_equal(start.numbers(0), values[:7, 0]) and start.length == 300
     for last, message in ("1,x", "line 308, has 'x'"), ("1,2,3", "line 308 has 3 fields"):
         path.write_text("\n".join([*lines, last]))
         with pytest.raises(InputError, match=message):

@@ -1,0 +1,129 @@
+"""Which columns of a log are its channels, and which its labels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from hw_sim.errors import InputError
+from nmcil.data.clocks import DATE, is_clock, is_stamp
+from nmcil.data.dialect import BLANKS, is_numeric
+from nmcil.data.labels import clean_name
+from nmcil.data.tables import Table
+from nmcil.data.takes import sensor_name
+
+_LABEL = r"(.*[\W_])?(label|class|activity|gesture|annotation|target|action)s?([\W_]?(name|id))?"
+
+
+class Labels(NamedTuple):
+    """`codes` has an index into `names` for each row, or -1 for a row without a label."""
+
+    column: str
+    names: list[str]
+    codes: np.ndarray
+    is_sure: bool  # by the column's name
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A column of numbers. Where the sensors take turns in one table, each has some of its `rows`."""
+
+    table: Table
+    index: int
+    name: str
+    sensor: str
+    is_clock: bool
+    rows: np.ndarray | None = None
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.sensor} {self.name or self.index}"
+
+    def values(self) -> np.ndarray:
+        """One for each row of the table, and NaN where there is none."""
+        values = self.table.numbers(self.index, allow_blanks=True)
+        return values if self.rows is None else np.where(self.rows, values, np.nan)
+
+
+def sort_columns(table: Table, label_column: str | None) -> tuple[list[Column], Labels | None]:
+    """`label_column` is the setting: a name, "" for none, or None to look for one."""
+    names = table.names or [""] * len(table.columns)
+    columns, labels, sensors = [], list[Labels](), None
+    for index, name in enumerate(names):
+        cells = table.some(index)
+        is_date = bool(cells and re.fullmatch(DATE, cells[0]))
+        is_text = 2 * sum(map(is_numeric, cells)) <= len(cells) and not is_stamp(table, index)
+        is_chosen = bool(label_column) and name == str(label_column).strip().casefold()
+        is_named = bool(re.fullmatch(_LABEL, name))
+        if is_chosen or is_text or is_named:
+            found = _labels(table, index, name, is_chosen or is_named)
+            changes = np.mean(found.codes != np.roll(found.codes, 1))
+            if (
+                is_chosen
+                or (changes < 0.2 and len(found.names) < 1000)
+                or (is_named and len(found.codes) < 20)
+            ):
+                labels += [found] if is_chosen or label_column is None else []
+                continue
+            if is_text and 1 < len(found.names) <= min(12, len(found.codes) / 8) and found.codes.min() == 0:
+                sensors = found
+        if not (is_text or is_date):
+            columns.append(Column(table, index, name, sensor_name(table.path), is_clock(table, index)))
+    if sensors:
+        columns = [column for column in columns if column.is_clock] + [
+            replace(column, sensor=sensor.casefold(), rows=sensors.codes == sensors.names.index(sensor))
+            for sensor in sorted(sensors.names)
+            for column in columns
+            if not column.is_clock
+        ]
+    return columns, max(labels, key=_likelihood, default=None)
+
+
+def _labels(table: Table, index: int, name: str, is_sure: bool) -> Labels:
+    encoded = pc.dictionary_encode(table.columns[index].combine_chunks())
+    texts = [clean_name(re.sub(r"^(\d+)\.0+$", r"\1", text)) for text in encoded.dictionary.to_pylist()]
+    names = {text: None for text in texts if text.casefold() not in BLANKS}
+    numbers = {text: number for number, text in enumerate(names)}
+    codes = np.array([numbers.get(text, -1) for text in texts], np.int32)[encoded.indices.to_numpy()]
+    return Labels(name or f"column {index + 1}", list(names), codes, is_sure)
+
+
+def _likelihood(labels: Labels) -> tuple[bool, bool, bool]:
+    """Words beside their numbers are the better names, and a person's name does not change within a file."""
+    return labels.is_sure, not all(map(is_numeric, labels.names)), bool(np.ptp(labels.codes))
+
+
+def channel_names(columns: Sequence[Column]) -> tuple[str, ...]:
+    """With the sensors' names in front, if that is needed to tell them apart."""
+    names = tuple(column.name for column in columns)
+    is_one_sensor = len({column.sensor for column in columns}) == 1
+    return names if is_one_sensor or len(set(names)) == len(names) else tuple(c.full_name for c in columns)
+
+
+def find_channels(where: str, columns: Sequence[Column], channels: Sequence[str]) -> list[Column]:
+    """By name, in any order. Spelling may differ, as in "Acc X (g)" and "acc_x", but a stated unit may not."""
+    found = []
+    for wanted in channels:
+        exact = [column for column in columns if wanted in (column.name, column.full_name)]
+        matches = exact or [
+            c for c in columns if _reads_alike(wanted, c.name) or _reads_alike(wanted, c.full_name)
+        ]
+        if len(matches) != 1:
+            names = ", ".join(repr(name) for name in channel_names(columns) if name)
+            raise InputError(
+                f"{where} needs one column of numbers called {wanted!r}, and has {names or 'no row of names'}. "
+                f"Make its first row the names, with {', '.join(channels)} among them."
+            )
+        found += matches
+    return found
+
+
+def _reads_alike(a: str, b: str) -> bool:
+    (name, *unit), (other, *other_unit) = (
+        [re.sub(r"[\W_]", "", part.replace("²", "2")) for part in re.split(r"[(\[]", each, maxsplit=1)]
+        for each in (a, b)
+    )
+    return name == other and (unit == other_unit or not (unit and other_unit))
