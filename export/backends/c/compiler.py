@@ -17,7 +17,14 @@ from export.backends.c.neurons import (
     fix_neuron,
 )
 from export.backends.c.program import LIMIT, Layer, Map, Program, Term, Unfit, padded, sides
-from export.backends.c.terms import conv_terms, dense_terms, divides_exactly, pool_term, shortcut_term
+from export.backends.c.terms import (
+    conv_terms,
+    dense_terms,
+    divides_exactly,
+    join_taps,
+    pool_term,
+    shortcut_term,
+)
 from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Sum, Synapses
 from export.model.format import InputFormat
 from export.model.rounding import grid_exponent
@@ -144,7 +151,7 @@ class _Compiler:
             node, shape = self.graph.nodes[name], sides(self.graph.shapes[name])
             output = Map(name, *shape, 0, 0, 0, self.horizon if self.varies[name] else 1)
             bias = np.zeros(output.channels)
-            terms = self._terms(name, bias)
+            terms = join_taps(self._terms(name, bias))
             neuron = node if isinstance(node, Neuron) else None
             self.layers[name], approximations = build_layer(
                 output, terms, bias, neuron, self.horizon, self._coarse(name), self.endless

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from export.backends.c.program import InputEncoding, Map, Unfit, sides
-from export.model import INPUT, Conv, Dense, Graph, Synapses
+from export.model import INPUT, Conv, Delay, Dense, Graph, Synapses
 from export.model.format import InputFormat
 from export.model.rounding import grid_exponent
 from hw_sim.errors import InputError
@@ -58,8 +58,17 @@ def _from_table(graph: Graph, values: np.ndarray, description: str, small: bool)
     if np.abs(table).max() >= 2**15:
         raise Unfit(INPUT, "spans more than 16 bits once it is normalised")
     rows, columns, channels = sides(shape)
-    if len(table) == 1 and all(isinstance(each, Dense) for each in targets):
+    if len(table) == 1 and _only_dense_read(graph, INPUT):
         rows, columns, channels = 1, math.prod(shape), 1  # so that nothing needs reordering
     low, high = min(int(table.min()), 0), max(int(table.max()), 0)
     first = Map(INPUT, rows + 2 * border, columns + 2 * border, channels, exponent, low, high, small=small)
     return InputEncoding(shape, first, description, table, np.broadcast_to(zero, channels), border)
+
+
+def _only_dense_read(graph: Graph, name: str) -> bool:
+    return all(
+        _only_dense_read(graph, each)
+        if isinstance(graph.nodes[each], Delay)
+        else isinstance(graph.nodes[each], Dense)
+        for each in graph.targets[name]
+    )

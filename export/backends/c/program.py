@@ -63,7 +63,10 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A window over a map. Synapses have `weights` [channels, rows, columns, input channels]."""
+    """A window over a map. Synapses have `weights` [channels, rows, columns, input channels].
+
+    With `taps`, each row of the input is the same values at another moment, so many steps after the oldest.
+    """
 
     name: str
     kernel: str
@@ -75,6 +78,7 @@ class Term:
     high: np.ndarray
     weights: np.ndarray | None = None
     scale: int = 1
+    taps: tuple[int, ...] = ()
 
     @property
     def packs_sums(self) -> bool:

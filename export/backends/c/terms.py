@@ -1,6 +1,7 @@
 """Synapses, pooling and shortcuts as windows over a map, each with the range of its sums."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -45,6 +46,33 @@ def dense_terms(name: str, weight: np.ndarray, source: Map, border: int = 0) -> 
         part = replace(source, rows=1, columns=1, channels=weights.shape[-1], part_of=source, start=start)
         terms += _synapses(name, weights, exponent, part, Axis(), Axis())
     return terms
+
+
+def join_taps(terms: list[Term]) -> list[Term]:
+    """Dense terms that read one map at several moments, and in one unit, become one. It then finishes its sums once."""
+    groups: dict[Hashable, list[Term]] = {}
+    for term in terms:
+        whole = term.input.part_of
+        is_tap = whole and whole.size * len(terms) <= DENSE_PART
+        groups.setdefault((term.input.name, term.exponent) if is_tap else term, []).append(term)
+    return [
+        term
+        for group in groups.values()
+        for term in ([_joined(group)] if len({each.input.delay for each in group}) > 1 else group)
+    ]
+
+
+def _joined(taps: list[Term]) -> Term:
+    oldest = max(each.input.delay for each in taps)
+    return replace(
+        taps[0],
+        input=replace(taps[0].input, rows=len(taps), delay=oldest),
+        rows=Axis(len(taps)),
+        low=np.sum([each.low for each in taps], 0),
+        high=np.sum([each.high for each in taps], 0),
+        weights=np.hstack([each.weights for each in taps if each.weights is not None]),
+        taps=tuple(oldest - each.input.delay for each in taps),
+    )
 
 
 def pool_term(name: str, node: Pool, source: Map) -> Term:

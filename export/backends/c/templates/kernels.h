@@ -63,6 +63,7 @@ typedef struct nmcil_term {
     nmcil_axis rows, columns;
     int32_t scale;           /* from the term's own unit to the layer's */
     const uint32_t *weights; /* synapses.c gives the order */
+    const int32_t *taps;     /* if not null, row r of the input is the map as it was taps[r] steps later */
 } nmcil_term;
 
 /* What may differ from neuron to neuron. */
@@ -155,7 +156,7 @@ NMCIL_INLINE void nmcil_advance(uint8_t *memory, nmcil_place head, int32_t slots
 /* The first of a map's values in a step. */
 NMCIL_INLINE void *nmcil_values(const nmcil_map *map, uint8_t *memory, int32_t step)
 {
-    if (map->slots && (step = *nmcil_words(memory, map->head) - map->delay) < 0) step += map->slots;
+    if (map->slots && (step += *nmcil_words(memory, map->head) - map->delay) < 0) step += map->slots;
     return memory + map->place + step * map->step_bytes;
 }
 

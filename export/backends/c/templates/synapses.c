@@ -37,6 +37,26 @@ static void list_events(const nmcil_term *term, const nmcil_column *column, int3
         marks[row].events = marks[bottom].events, marks[row].total = marks[bottom].total;
 }
 
+/* The same for delayed taps. Their rows lie in different slots of a ring. */
+static void list_taps(const nmcil_term *term, const nmcil_column *column, nmcil_mark *marks, nmcil_event *list)
+{
+    const nmcil_map *input = &term->input;
+    nmcil_band part;
+    int32_t row;
+    part.count = part.line = part.span = input->channels;
+    marks->events = 0, marks->total = 0;
+    for (row = 0; row < input->rows; ++row, ++marks) {
+        const void *const values = nmcil_values(input, column->memory, term->taps[row]);
+        part.index = row * part.span;
+        part.list = list + marks->events;
+        if (input->wide)
+            nmcil_list_words((const int32_t *)values, &part, marks, marks + 1);
+        else
+            nmcil_list_bytes((const uint8_t *)values, &part, marks, marks + 1);
+        marks[1].events += marks->events, marks[1].total += marks->total;
+    }
+}
+
 /* Ends a batch where its sums could outgrow 16 bits. Gives the sum of its values. */
 static uint32_t shorten(nmcil_batch *batch)
 {
@@ -105,7 +125,10 @@ NMCIL_APART void convolve(const nmcil_term *term, const nmcil_column *column, co
                                  : kind->sixteen        ? NMCIL_BATCH_TOTAL + 1
                                                         : UINT32_MAX;
 
-    list_events(term, column, rows, marks, list);
+    if (term->taps)
+        list_taps(term, column, marks, list);
+    else
+        list_events(term, column, rows, marks, list);
     task.batch.scale = (uint32_t)term->scale;
     task.kind = kind;
     task.weights = term->weights;
