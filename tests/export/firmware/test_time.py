@@ -91,6 +91,24 @@ def test_without_a_leak_a_membrane_saturates_and_comes_back(tmp_path, synaptic_d
     assert not spikes[:600].any() and spikes[-100:].all()
 
 
+@needs_compiler
+@needs_board
+def test_a_settled_network_rests_and_gives_the_same(tmp_path):
+    """The pauses are just too short to settle in, just long enough, and far longer."""
+    graph, form = tapped(8, Neuron(decay=0, max_spikes=15), loop=False), events((8,), 60)
+    settling = compile_graph(graph, form, 60).settling_steps
+    rng = np.random.default_rng(0)
+    pieces = [
+        [*rng.poisson(2, (3, 8)), *np.zeros((pause, 8))] for pause in (*range(settling - 2, settling + 3), 60)
+    ]
+    frames = np.uint8(np.concatenate([np.zeros((20, 8)), *pieces]))
+    np.testing.assert_array_equal(
+        stepped(tmp_path, graph, form, frames), by_the_equations(graph, frames[None])[0][0]
+    )
+    busy, quiet = Board(tmp_path, ["-O1"]).run(np.stack([frames[20:80], frames[-60:]])).instructions.sum(1)
+    assert quiet < busy / 3
+
+
 def test_taps_share_one_ring():
     def lasting(taps):
         return plan_memory(compile_graph(tapped(8, Neuron(decay=0), taps, loop=False), None, None)).lasting
