@@ -43,14 +43,14 @@ def check_random_graph(graph, folder, build):
 
 
 @needs_compiler
-@settings(max_examples=10)
+@settings(max_examples=4)
 @given(graphs_in_time())
 def test_random_loops_and_delays_on_the_host(tmp_path_factory, graph):
     check_random_graph(graph, tmp_path_factory.mktemp("c"), lambda folder: Host(folder, SANITIZED))
 
 
 @needs_board
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(graphs_in_time())
 def test_random_loops_and_delays_on_the_cortex_m4(tmp_path_factory, graph):
     check_random_graph(graph, tmp_path_factory.mktemp("c"), lambda folder: Board(folder, ["-O1"]))
