@@ -117,6 +117,8 @@ Method = Annotated[
     Text, Option(metavar="M", help=f"{', '.join(METHODS)}.", autocompletion=lambda: list(METHODS))
 ]
 Epochs = Annotated[Number, Option(metavar="N", help="Epochs for each task.")]
+Background = Annotated[Text, Option(metavar="SRC", help="Files or folders that hold none of the classes.")]
+Sensitivity = Annotated[float | None, Option(metavar="S", help="From 0 to 1. Above 0.5, more is known.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. May be repeated.")
 ]
@@ -160,6 +162,7 @@ def train(
         Text, Argument(metavar="PRESET|FILE.toml", help="See `nmcil presets`.", autocompletion=PRESETS)
     ] = None,
     data: Annotated[Text, Option(metavar="SRC", help=f"The data: {SOURCES}.")] = None,
+    background: Background = None,
     out: Out = None,
     method: Method = None,
     backbone: Annotated[
@@ -190,7 +193,13 @@ def train(
     """Learn a data set task by task. A folder gets the preset for its kind of data."""
     flags = {"data": data, "method": method, "backbone": backbone, "width": width, "tasks": tasks}
     flags |= {"epochs": epochs, "memory": memory, "seed": seed, "augment": False if no_augment else None}
-    flags |= {"bin_width": bin_width, "target": target, "energy": energy, "cores": cores}
+    flags |= {
+        "background": background,
+        "bin_width": bin_width,
+        "target": target,
+        "energy": energy,
+        "cores": cores,
+    }
     settings = settings_from({**flags, "dt": dt, "reset": reset}, assignments)
     result = nmcil.train(
         preset, out=out, seeds=seeds, resume=resume, overwrite=overwrite, device=device, **settings
@@ -200,8 +209,11 @@ def train(
 
 @app.command()
 def learn(
-    data: Annotated[str, Option(metavar="SRC", help=f"The new classes: {SOURCES}, or one class's folder.")],
     run: Run = None,
+    data: Annotated[
+        Text, Option(metavar="SRC", help=f"The new classes: {SOURCES}, or one class's folder.")
+    ] = None,
+    background: Background = None,
     update: Annotated[bool, Option("--update", help="Take known classes as more samples of them.")] = False,
     method: Method = None,
     epochs: Epochs = None,
@@ -211,7 +223,7 @@ def learn(
     as_json: Json = False,
 ) -> None:
     """Add new classes to a run, as one more task. Settings hold for this task alone."""
-    settings = settings_from({"method": method, "epochs": epochs}, assignments)
+    settings = settings_from({"method": method, "epochs": epochs, "background": background}, assignments)
     result = nmcil.learn(named(run), data, update=update, device=device, **settings)
     finish("learn", result, verbose, as_json)
 
@@ -280,6 +292,8 @@ def inspect(
 def evaluate(
     source: Annotated[Text, Argument(metavar="RUN|FILE", help=NEWEST)] = None,
     data: TestData = None,
+    background: Background = None,
+    sensitivity: Sensitivity = None,
     task: Task = None,
     dt: Dt = None,
     reset: Reset = None,
@@ -288,7 +302,16 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure accuracy by class, and list the confusions and the mistakes."""
-    result = nmcil.evaluate(named(source), data, task=task, dt=dt, reset=reset, bin_width=bin_width)
+    result = nmcil.evaluate(
+        named(source),
+        data,
+        background=background,
+        sensitivity=sensitivity,
+        task=task,
+        dt=dt,
+        reset=reset,
+        bin_width=bin_width,
+    )
     finish("evaluate", result, verbose, as_json)
 
 
@@ -296,6 +319,7 @@ def evaluate(
 def predict(
     source: Annotated[str, Argument(metavar="RUN|FILE", help="A run, an export or a NIR file.")],
     inputs: Annotated[list[str], Argument(metavar="INPUT", help="Images, recordings, arrays or folders.")],
+    sensitivity: Sensitivity = None,
     task: Task = None,
     dt: Dt = None,
     reset: Reset = None,
@@ -304,7 +328,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Name the nearest class of each input, and say whether it is known."""
-    result = nmcil.predict(source, inputs, task=task, dt=dt, reset=reset, bin_width=bin_width)
+    result = nmcil.predict(
+        source, inputs, sensitivity=sensitivity, task=task, dt=dt, reset=reset, bin_width=bin_width
+    )
     finish("predict", result, verbose, as_json)
 
 
@@ -328,6 +354,7 @@ def export(
     bits: Annotated[Number, Option(metavar="N", help="Round the weights to integers of N bits.")] = None,
     plain: Annotated[bool, Option("--plain", help="NIR without the links that only Norse needs.")] = False,
     streaming: Annotated[bool, Option("--streaming", help="ONNX of one step, with its membranes.")] = False,
+    sensitivity: Sensitivity = None,
     dt: Dt = None,
     reset: Reset = None,
     overwrite: Annotated[
@@ -339,7 +366,15 @@ def export(
     """Write a task's network, or another framework's, for a framework or a device."""
     variant: dict[str, Any] = {"name": name, "bits": bits, "plain": plain, "streaming": streaming}
     result = nmcil.export(
-        named(run), format, task=task, out=out, dt=dt, reset=reset, overwrite=overwrite, **variant
+        named(run),
+        format,
+        task=task,
+        out=out,
+        dt=dt,
+        reset=reset,
+        overwrite=overwrite,
+        sensitivity=sensitivity,
+        **variant,
     )
     finish("export", result, verbose, as_json)
 

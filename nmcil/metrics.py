@@ -1,21 +1,26 @@
 """The figures of continual learning, in percent."""
 
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any, TypedDict
+
+import numpy as np
 
 
 class Metrics(TypedDict):
     """docs/methods.md defines each."""
 
-    average_incremental_accuracy: float
-    last_accuracy: float
-    average_accuracy: float
+    average_incremental_accuracy: float | None  # None while no class has a sample to spare
+    last_accuracy: float | None
+    average_accuracy: float | None
     average_forgetting: float
     accuracy_matrix: list[list[float | None]]  # None for a task that has no test samples
     tasks: list[dict[str, Any]]
 
 
-UNFAMILIAR_SHARE = 0.05
+UNFAMILIAR_SHARE, MOST_UNFAMILIAR = 0.05, 0.25  # of the classes' own samples
+NOTHING_KEPT_OUT, OTHERS_KEPT_OUT = 0.99, 0.92
+CLEARANCE = 0.1  # of the way from nothing to a usual sample, for kinds of nothing that were not made up
 
 
 def average_forgetting(matrix: list[list[float | None]]) -> float:
@@ -29,19 +34,36 @@ def average_forgetting(matrix: list[list[float | None]]) -> float:
     return fmean(drops) if drops else 0.0
 
 
-def known_threshold(familiarities: list[float]) -> float | None:
-    """What the largest logit of all but a twentieth of these held-out samples reaches."""
-    return sorted(familiarities)[int(UNFAMILIAR_SHARE * len(familiarities))] if familiarities else None
+def known_threshold(
+    own: np.ndarray, nothing: np.ndarray, others: np.ndarray, are_held_out: bool = True
+) -> float:
+    """From the largest logits of the classes' `own` samples, of samples of `nothing`, and of other things.
+
+    All but a twentieth of the own reach it. It is raised over the other two, as long as most still do.
+    """
+    lowest, highest = np.quantile(own, [UNFAMILIAR_SHARE, MOST_UNFAMILIAR], method="lower")
+    wanted = [np.quantile(others, OTHERS_KEPT_OUT)] if len(others) else []
+    if len(nothing):
+        top, usual = np.quantile(nothing, NOTHING_KEPT_OUT), np.median(own)
+        wanted.append(top + CLEARANCE * (usual - top))
+        if not are_held_out:  # new samples will score lower than those that were trained on
+            lowest = min(lowest, (top + usual) / 2)
+    return float(max(lowest, min(max(wanted, default=lowest), highest)))
 
 
 def summarise(results: list[dict[str, Any]]) -> Metrics:
     """metrics.json, from what was measured after each task."""
     matrix = [result["accuracy_by_task"] for result in results]
     return {
-        "average_incremental_accuracy": fmean(result["accuracy"] for result in results),
+        "average_incremental_accuracy": _mean(result["accuracy"] for result in results),
         "last_accuracy": results[-1]["accuracy"],
-        "average_accuracy": fmean(accuracy for accuracy in matrix[-1] if accuracy is not None),
+        "average_accuracy": _mean(matrix[-1]),
         "average_forgetting": average_forgetting(matrix),
         "accuracy_matrix": matrix,
         "tasks": results,
     }
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    measured = [value for value in values if value is not None]
+    return fmean(measured) if measured else None

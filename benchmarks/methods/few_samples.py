@@ -49,7 +49,7 @@ def new_word(seed, folder):
 
     results = {"Before": (scores()[0], 0)}
     for name, settings in {
-        "The default, `probe`": {},
+        "The default, `prototypes`": {},
         "`icarl`": {"method": "icarl"},
         "`ridge`": {"method": "ridge"},
     }.items():

@@ -35,19 +35,22 @@ def logit_threshold(metadata: Metadata | None) -> float:
 def answer(
     metadata: Metadata | None, logits: np.ndarray, totals: np.ndarray | None = None, steps: int | None = None
 ) -> Answers:
-    """From the graph's `logits` and, if any class was learnt as a prototype, its features summed over `steps`.
-
-    A learnt class wins where it is the most similar of all. Among the trained ones, the classifier decides.
-    """
+    """From the graph's `logits` and, if any class was learnt as a prototype, its features summed over `steps`."""
     if not (metadata and (prototypes := metadata.prototypes) and prototypes.learnt):
         return Answers(logits, logits.max(1), logits.max(1).astype(np.float64) - logit_threshold(metadata))
     assert totals is not None
-    similarities, thresholds = prototypes.match(totals, steps or metadata.steps, metadata.sensitivity)
-    scores, thresholds, trained = similarities / LOGIT, thresholds / LOGIT, prototypes.trained
-    shown = scores.copy()
-    if trained:
-        shown += (logits[:, :trained].max(1) - scores[:, :trained].max(1))[:, None]
-        shown[:, :trained] = scores[:, :trained] = logits[:, :trained]
-        thresholds[:, :trained] = logit_threshold(metadata)
+    return decide(metadata, logits, *prototypes.match(totals, steps or metadata.steps, metadata.sensitivity))
+
+
+def decide(
+    metadata: Metadata, logits: np.ndarray, similarities: np.ndarray, thresholds: np.ndarray
+) -> Answers:
+    """From the graph's `logits`, and what `Prototypes.match` gives."""
+    prototypes = metadata.prototypes
+    assert prototypes
+    shown = prototypes.logits(similarities, logits)
     winners = np.arange(len(shown)), shown.argmax(1)
-    return Answers(shown, scores[winners], (scores - thresholds)[winners])
+    is_learnt = winners[1] >= prototypes.trained
+    familiarity = np.where(is_learnt, similarities[winners] / LOGIT, shown[winners])
+    needed = np.where(is_learnt, thresholds[winners] / LOGIT, logit_threshold(metadata))
+    return Answers(shown, familiarity, familiarity - needed)

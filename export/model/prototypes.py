@@ -9,7 +9,15 @@ import zlib
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PositiveFloat,
+    model_validator,
+)
 
 from export.model.graph import INPUT, Graph
 from export.model.nodes import Dense, Sum
@@ -48,6 +56,7 @@ class Space(_Arrays):
 
     projection: Annotated[np.ndarray, _integers(8, 2), _AS_LISTS]  # [dimensions, features]
     centre: Annotated[np.ndarray, _integers(32, 1), _AS_LISTS]  # [dimensions], of one step
+    input_step: PositiveFloat | None = None  # that the 8-bit network's input is rounded to
     exponent: Annotated[int, Field(ge=-32, le=32)] = 0  # features count in units of 2**exponent
     background: Annotated[np.ndarray, _integers(16, 2), _AS_LISTS]  # [rows, dimensions]: points of nothing
     typical: Share  # the usual similarity between two samples of one class
@@ -131,9 +140,15 @@ class Prototypes(_Arrays):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.learnt < 0 or self.table.sums.shape[1:] != (self.space.dimensions,):
+        if self.learnt < 0 or (
+            self.table.sums.size and self.table.sums.shape[1:] != (self.space.dimensions,)
+        ):
             raise ValueError("the table needs a row for each class, in the dimensions of the space")
         return self
+
+    @classmethod
+    def empty(cls, space: Space) -> Self:
+        return cls(space=space, table=Table.empty(space.dimensions), trained=0)
 
     @property
     def learnt(self) -> int:
@@ -147,6 +162,17 @@ class Prototypes(_Arrays):
         nothing = similarity(points, self.space.background).max(1, keepdims=True, initial=-2 * ONE)
         thresholds = self.table.thresholds(self.space) + threshold_offset(sensitivity)
         return similarity(points, self.table.directions), np.maximum(thresholds, nothing + 1)
+
+    def logits(self, similarities: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """Of all classes, given the graph's `own`. A learnt class wins where it is the most similar of all.
+
+        Among the trained ones, the classifier decides.
+        """
+        logits, trained = similarities / LOGIT, self.trained
+        if trained:
+            logits += (own[:, :trained].max(1) - logits[:, :trained].max(1))[:, None]
+            logits[:, :trained] = own[:, :trained]
+        return logits
 
 
 def threshold_offset(sensitivity: float) -> int:

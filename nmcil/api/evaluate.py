@@ -1,7 +1,9 @@
 """`eval`, from a run or from an export alone."""
 
 from collections import Counter
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
 
 from export.backends import BACKENDS
 from export.backends.bundle import Bundle
@@ -9,9 +11,10 @@ from export.backends.stream import ChipFigures
 from export.model import Model
 from export.wording import interval
 from hw_sim.errors import InputError
+from nmcil.measuring.answering import answers, background_of, rule_of
 from nmcil.measuring.models import Source, open_model
 from nmcil.measuring.pricing import on_chip, tuning
-from nmcil.measuring.samples import choose_samples, logits_of, run_of
+from nmcil.measuring.samples import choose_samples, run_of
 from nmcil.measuring.trained import Trained
 from nmcil.show.notebook import displayed
 
@@ -46,6 +49,10 @@ class EvalResult(TypedDict):
     seen_in_training: int
     accuracy: float | None
     interval: tuple[float, float]  # that holds the true accuracy with 95% confidence
+    known: float  # the percentage that reaches its threshold
+    right_and_known: float
+    background_samples: NotRequired[int]
+    background_known: NotRequired[float]
     classes: list[ClassAccuracy]
     confusions: list[Confusion]
     class_names: list[str]
@@ -60,6 +67,8 @@ def evaluate(
     source: Source = None,
     data: Any = None,
     *,
+    background: Any = None,
+    sensitivity: float | None = None,
     task: int | None = None,
     dt: float | None = None,
     reset: str | None = None,
@@ -69,6 +78,7 @@ def evaluate(
 
     Without `data`, the run's test samples are used. Samples of classes that the network lacks are `skipped`,
     and those that the run was trained on are left out too. A folder for a chip takes them back to back.
+    `background` holds none of the classes, and `background_known` is the percentage of it that is taken for one.
     Another framework's network, converted or not, takes arrays [samples, steps, ...] or recordings, and its
     classes are the indices of its outputs. `dt`, `reset` and `bin_width` are as in `profile`.
     """
@@ -77,20 +87,24 @@ def evaluate(
     labels, names = chosen.labels, model.class_names
     if labels is None:
         raise InputError(
-            f"The test samples of task {model.task} were erased by `forget`. Give some with --data."
+            f"Task {model.task} has no test samples, or `forget` has erased them. Give some with --data."
             if data is None
             else f"The labels do not name outputs of {model.path}. Number them from 0 to {model.outputs - 1}."
         )
     folder = _for_chip(model)
     stream = on_chip(folder, chosen, timed=False) if folder else None
-    logits = stream.logits if stream and folder is model else logits_of(model, chosen)
-    pairs = Counter(zip(labels.tolist(), logits.argmax(1).tolist(), strict=True))
+    rule = rule_of(model, sensitivity)
+    found = answers(model, chosen, rule, stream.logits if stream and folder is model else None)
+    pairs, accuracy = (
+        Counter(zip(labels.tolist(), found.labels.tolist(), strict=True)),
+        _percent(found.labels == labels),
+    )
     confusions: list[Confusion] = [
         {"actual": names[actual], "predicted": names[predicted], "samples": count}
         for (actual, predicted), count in pairs.most_common()
         if actual != predicted
     ]
-    return {
+    result: EvalResult = {
         "source": str(model.path),
         "task": model.task,
         "data": chosen.origin,
@@ -98,8 +112,10 @@ def evaluate(
         "independent_samples": chosen.independent,
         "skipped": chosen.skipped,
         "seen_in_training": chosen.seen,
-        "accuracy": chosen.accuracy(logits),
-        "interval": interval(chosen.accuracy(logits) or 0, chosen.independent),
+        "accuracy": accuracy,
+        "known": _percent(found.known),
+        "right_and_known": _percent(found.known & (found.labels == labels)),
+        "interval": interval(accuracy, chosen.independent),
         "classes": [
             {"name": names[label], "samples": count, "accuracy": 100 * pairs[label, label] / count}
             for label, count in sorted(Counter(labels.tolist()).items())
@@ -111,12 +127,20 @@ def evaluate(
         ],
         "mistakes": [
             {"input": chosen.name(index), "actual": names[actual], "predicted": names[predicted]}
-            for index, (actual, predicted) in enumerate(zip(labels, logits.argmax(1), strict=True))
+            for index, (actual, predicted) in enumerate(zip(labels, found.labels, strict=True))
             if actual != predicted
         ],
         "chip": folder.chip if folder else None,
         "on_chip": stream.figures if stream else None,
     }
+    if background is not None:
+        known = answers(model, background_of(model, background), rule).known
+        result |= {"background_samples": len(known), "background_known": _percent(known)}
+    return result
+
+
+def _percent(mask: np.ndarray) -> float:
+    return 100 * float(mask.mean())
 
 
 def _for_chip(model: Model) -> Bundle | None:

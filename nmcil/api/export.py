@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -21,11 +21,13 @@ from export.model import Model
 from export.model.trace import Trace
 from export.text import some_of
 from hw_sim.errors import InputError, unknown
+from nmcil.measuring.answering import answers, checked_sensitivity
 from nmcil.measuring.chip_trial import try_on_chip
 from nmcil.measuring.comparison import Comparison
 from nmcil.measuring.models import Source, check_no_reset, is_run, open_export
 from nmcil.measuring.samples import choose_samples, probes
 from nmcil.measuring.trained import Trained, chosen_tasks, open_run
+from nmcil.methods.matching import prototypes_of
 from nmcil.show.notebook import displayed
 
 
@@ -64,7 +66,7 @@ class _Request:
     """How each file is to be written."""
 
     backend: type[Backend]
-    variants: dict[str, bool]  # flags of the header
+    variants: dict[str, Any]  # changes to the header
     options: dict[str, Any]  # of the back end's `write`
     overwrite: bool
 
@@ -80,6 +82,7 @@ def export(
     bits: int | None = None,
     plain: bool = False,
     streaming: bool = False,
+    sensitivity: float | None = None,
     dt: float | None = None,
     reset: str | None = None,
     overwrite: bool = False,
@@ -88,7 +91,8 @@ def export(
 
     `out` names the file or a folder. Without a `format`, its suffix decides, or else the run's chip, or else NIR.
     `bits` rounds the weights, `plain` leaves out what only serves importers' faults, and `streaming` gives one
-    ONNX step. `name` starts the symbols of C. In place of a run, it converts an export, or another framework's NIR
+    ONNX step. `name` starts the symbols of C, and `sensitivity` is as in `predict`.
+    In place of a run, it converts an export, or another framework's NIR
     file or graph. That is stepped by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
     `overwrite` replaces another export at the same path, but never a file that someone has changed.
     """
@@ -102,7 +106,7 @@ def export(
             raise InputError("--name is for the format c. Leave it out.")
         check_name(name)
     naming = {"name": name} if name else {}
-    request = _Request(backend, variants, naming, overwrite)
+    request = _Request(backend, variants | checked_sensitivity(sensitivity), naming, overwrite)
     words = [*variants, *naming.values()]
     ending = "".join(f"-{word}" for word in (words if bits is None else [f"{bits}bit", *words]))
     ending += backend.suffix or f"-{format}"
@@ -172,6 +176,7 @@ def _export(trained: Trained, path: Path, request: _Request) -> ExportedFile:
     if backend.learns:
         kept = trained.run.kept_samples(metadata.task)
         extras["examples"] = kept.x, kept.y
+        model = model.with_header(prototypes=prototypes_of(trained.run, metadata.task))
     with _writing(model, path, request, **extras) as size:
         result: Any = {"path": str(path), "task": metadata.task, "classes": trained.outputs, "bytes": size}
         if metadata.bits is None:
@@ -180,7 +185,8 @@ def _export(trained: Trained, path: Path, request: _Request) -> ExportedFile:
         if accuracy is None:
             with _measuring():
                 traces = map(written.as_written(trained.trace), tested.batches("Running", trained.neurons))
-                accuracy = tested.accuracy(np.concatenate([trace.logits for trace in traces]))
+                found = answers(trained, tested, metadata, np.concatenate([trace.logits for trace in traces]))
+                accuracy = replace(tested, in_table=None).accuracy(found.logits)
         return result | {
             "bits": metadata.bits,
             "exact": metadata.exact,

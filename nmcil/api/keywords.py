@@ -84,6 +84,8 @@ class SettingKeywords(TypedDict, total=False):
     first_task_length: float
     first_task_milestones: Sequence[float] | None
     firing_penalty: float
+    background_samples: int
+    background: str | None
     carry_state: bool | None
     augment: bool
     shift: int
@@ -131,4 +133,3 @@ class SettingKeywords(TypedDict, total=False):
     importance: Literal["si", "ewc", "mas"]
     random_features: int
     ridge_penalty: float | None
-    background_samples: int

@@ -24,7 +24,7 @@ class Standing(TypedDict):
 
     task: int
     classes: int
-    accuracy: float
+    accuracy: float | None
     samples: int
     target: str
     energy_j: float | None
@@ -57,7 +57,7 @@ def learn(
     """Adds the classes in `data` to the run as one more task. It needs none of the earlier data.
 
     With `update`, classes that the run knows are taken as more samples of those. `settings` hold for this task.
-    Unless they name a method or epochs, a class of a few samples is added by a probe on the frozen network.
+    Unless they name a method or epochs, a class of a few samples becomes a prototype on the frozen network.
     Gives the run, which also has the keys of a `LearnResult`.
     """
     run = open_run(run)
@@ -105,7 +105,7 @@ def _worse(run: Run) -> list[Loss]:
     losses: list[Loss] = [
         {"name": name, "before": was, "after": now, "samples": count}
         for name, was, now, count in rows
-        if was is not None and now < was - 1e-9
+        if was is not None and now is not None and now < was - 1e-9
     ]
     return sorted(losses, key=lambda loss: loss["after"] - loss["before"])
 

@@ -4,18 +4,16 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from export.backends.bundle import Bundle
 from hw_sim.errors import InputError
 from nmcil.data import read_inputs
+from nmcil.measuring.answering import answers, rule_of, unlabelled
 from nmcil.measuring.foreign import read_steps
 from nmcil.measuring.models import Source, open_model
-from nmcil.measuring.samples import own_threshold, raw_logits, run_of
-from nmcil.measuring.trained import Trained
 from nmcil.show.notebook import displayed
 
 Prediction = TypedDict(
     "Prediction",
-    {"input": str, "class": str, "probability": float, "familiarity": float, "known": bool | None},
+    {"input": str, "class": str, "probability": float, "familiarity": float, "known": bool},
 )
 
 
@@ -31,15 +29,16 @@ def predict(
     inputs: Any,
     *,
     task: int | None = None,
+    sensitivity: float | None = None,
     dt: float | None = None,
     reset: str | None = None,
     bin_width: str | None = None,
 ) -> PredictResult:
     """The nearest class of each input: files, folders, Pillow images or arrays, alone or in a list.
 
-    `familiarity` is the largest logit. An input is `known` if that reaches the threshold that was set on
-    held-out samples, and None where the run had none. Another framework's network takes what it does in
-    `evaluate`, and has no threshold.
+    `familiarity` is the winning class's score, and an input is `known` if that reaches the class's threshold.
+    A `sensitivity` above 0.5 lowers the thresholds. Another framework's network takes what it does in `evaluate`.
+    It has no threshold, and knows every input.
     """
     model = open_model(source, task, dt, reset)
     if model.input is None:
@@ -48,18 +47,17 @@ def predict(
         raise InputError("The network fixes how its input is prepared. Leave --bin-width out.")
     else:
         names, *batches = read_inputs(inputs, model.input)
-    logits, threshold = np.concatenate([raw_logits(model, raw) for raw in batches]), model.known_threshold
-    if threshold is None and isinstance(model, Trained | Bundle) and (run := run_of(model)):
-        threshold = own_threshold(model, run)  # an earlier release stored none, or none that suits the chip
-    classes = model.class_names
+    rule, classes = rule_of(model, sensitivity), model.class_names
+    found = [answers(model, unlabelled(model, raw), rule) for raw in batches]
+    rows = (row for each in found for row in zip(each.logits, each.familiarity, each.known, strict=True))
     predictions: list[Prediction] = [
         {
             "input": name,
-            "class": classes[row.argmax()],
-            "probability": float(1 / np.exp(row - row.max()).sum()),
-            "familiarity": float(row.max()),
-            "known": None if threshold is None else bool(row.max() >= threshold),
+            "class": classes[logits.argmax()],
+            "probability": float(1 / np.exp(logits - logits.max()).sum()),
+            "familiarity": float(familiarity),
+            "known": bool(known),
         }
-        for name, row in zip(names, logits, strict=True)
+        for name, (logits, familiarity, known) in zip(names, rows, strict=True)
     ]
     return {"source": str(model.path), "task": model.task, "predictions": predictions}

@@ -14,10 +14,13 @@ from nmcil.api.export import export
 from nmcil.api.profile import profile_run
 from nmcil.api.verify import VerifyResult, verify
 from nmcil.config.settings import Settings
+from nmcil.data import Samples
+from nmcil.measuring.answering import answers, rule_of, unlabelled
 from nmcil.measuring.budget import MICROCONTROLLER, target_source
 from nmcil.measuring.pricing import CHIP_TARGETS, default_target, load_targets
-from nmcil.measuring.samples import choose_samples, logits_of
+from nmcil.measuring.samples import choose_samples
 from nmcil.measuring.trained import Trained, open_run
+from nmcil.methods.background import made_up, unlike
 from nmcil.show.notebook import displayed
 from nmcil.show.report.findings import SAMPLES, Findings
 from nmcil.show.report.page import render
@@ -89,6 +92,15 @@ def _examine(
         for task in range(1, run.tasks + 1)
     ]
     tested, spikes = choose_samples(trained, run), {}
+    if tested.labels is None:
+        raise InputError(
+            f"{run.path} has no sample to spare for a test. Learn a second one of a class with --update."
+        )
+    rule, own = rule_of(trained), Samples(tested.raw, tested.labels)
+    backgrounds = {
+        "Made-up noise and blanks": unlike(run.input, made_up(run.input, own.x, count, seed=2), own),
+        "Your other things": run.background(),
+    }
     if trained.metadata.time_steps > 1:
         traces = trained.trace(next(tested.batches()).first(1), record=True).spikes
         spikes = {name: trace[0].reshape(trace.shape[1], -1) for name, trace in traces.items()}
@@ -98,7 +110,12 @@ def _examine(
         run,
         title,
         tested,
-        logits_of(trained, tested),
+        answers(trained, tested, rule),
+        {
+            name: answers(trained, unlabelled(trained, raw), rule).margin
+            for name, raw in backgrounds.items()
+            if len(raw)
+        },
         device.name,
         priced.name,
         profiles,

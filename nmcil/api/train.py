@@ -144,7 +144,11 @@ def _seeds_folder(out: str | Path | None, name: str, resume: bool) -> Path:
 
 
 def _summary(runs: list[Run], seeds: list[int]) -> SeedsResult:
-    def spread(values: list[float]) -> Spread:
+    def spread(figures: list[float | None]) -> Spread:
+        if not (values := [each for each in figures if each is not None]):
+            raise InputError(
+                "No class has a sample to spare for a test, so there is nothing to compare over seeds."
+            )
         return {"mean": fmean(values), "std": stdev(values) if len(values) > 1 else None, "values": values}
 
     metrics = [run.metrics for run in runs]

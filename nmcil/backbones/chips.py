@@ -21,7 +21,7 @@ _UNSUITED_METHODS = {
     "alade": "adds a network",
     "der": "adds a network",
     "ridge": "fits biases",
-    "probe": "fits biases",
+    "prototypes": "compares features",
 }
 
 

@@ -55,7 +55,8 @@ class SolvedDesign:
 
 def suits(learnt: LearnerState) -> bool:
     extractors = learnt.network.extractors
-    return has_sums(learnt) and len(extractors) == 1 and bool(stage_names(extractors[0].graph()))
+    is_solved = has_sums(learnt) or learnt.prototypes is not None
+    return is_solved and len(extractors) == 1 and bool(stage_names(extractors[0].graph()))
 
 
 def search(

@@ -91,7 +91,9 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
                     "settings": settings.model_dump(mode="json"),
                     "tasks": run.records()[:-1],
                 }
-                writer.save_task(learnt.network, learnt.state, last | {"results": results})
+                writer.save_task(
+                    learnt.network, learnt.state, last | {"results": results}, (), learnt.prototypes
+                )
                 journal.written = manifest_digest(out)
         if outcome.finished:
             journal.discard()

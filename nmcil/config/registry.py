@@ -22,7 +22,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "derpp": ("derpp:DarkReplay", {}),
     "icarl": ("icarl:Icarl", {}),
     "ridge": ("ridge:Ridge", {}),
-    "probe": ("probe:Probe", {}),
+    "prototypes": ("prototypes:NearestMean", {}),
     "finetune": ("finetune:Finetune", {}),
     "joint": ("joint:Joint", {}),
 }

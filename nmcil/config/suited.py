@@ -25,7 +25,7 @@ _DESIGN = {"method", "domain_shift", "bin_width", "encoding"} | names_in(Network
 }
 # A frozen backbone is taken only with these. It has no use for gradient descent, and normalises in its own way.
 _FOR_FROZEN = names_in(BUILT_IN["ridge"]) - names_in(NetworkSettings, TrainingSettings) - {"normalize"}
-_FOR_FROZEN |= {"memory", "memory_per_class", *_FROZEN_NETWORK}
+_FOR_FROZEN |= {"memory", "memory_per_class", "background", "background_samples", *_FROZEN_NETWORK}
 
 
 def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | None = None) -> str | None:

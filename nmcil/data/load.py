@@ -27,7 +27,12 @@ HELD_OUT = "held out"
 
 
 def load_data(
-    source: Any, options: DataOptions = _DEFAULTS, *, seed: int = 0, like: InputFormat | None = None
+    source: Any,
+    options: DataOptions = _DEFAULTS,
+    *,
+    seed: int = 0,
+    like: InputFormat | None = None,
+    needs_test: bool = True,
 ) -> Data:
     """Training and test samples.
 
@@ -58,7 +63,7 @@ def load_data(
                 parts[0], parts[1], found.class_names, form, options.test_fraction, seed
             )
         train, test = parts
-        if not test and like is None:
+        if not test and like is None and needs_test:
             raise _nothing_to_test(found)
         sides, is_held_out = {"training": train, "test": test}, split.endswith(HELD_OUT)
         notes += related + check_samples(sides, found.class_names, form, like is not None, is_held_out)

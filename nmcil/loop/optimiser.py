@@ -18,6 +18,7 @@ from nmcil.loop.curves import EpochMeter
 from nmcil.loop.processes import Processes
 
 SILENT_STEPS = 30
+SILENCE_WEIGHT, FAINT = 0.1, 0.05  # of the loss on nothing, and the mean feature above which it flattens
 WATCHED_STEPS = 16  # the firing rate is measured in one step of so many
 UNCHECKED_GPU_STEPS = 64  # reading a number makes the processor wait for the GPU
 
@@ -72,7 +73,9 @@ class Optimiser:
         task: int,
         processes: Processes,
         meter: EpochMeter | None = None,
+        nothing: Callable[[], Tensor | None] = lambda: None,
     ) -> None:
+        self.nothing = nothing  # draws inputs for which the features are to be silent
         self.settings, self.task, self.device = settings, task, processes.device
         self.meter = meter or EpochMeter()
         self.bfloat16 = mixed_precision(settings, self.device)
@@ -142,6 +145,10 @@ class Optimiser:
         finally:
             for extractor in self.extractors:
                 extractor.watcher = extractor.carried = None
+        if self.extractors and (nothing := self.nothing()) is not None:
+            value = value + SILENCE_WEIGHT * sum(
+                _activity(extractor, nothing) for extractor in self.extractors
+            )
         if not layers:
             return value
         spikes = torch.stack([layer.sum(dtype=torch.float32) for layer in layers]).sum()
@@ -158,6 +165,14 @@ class Optimiser:
             self.silent_steps = 0 if size else self.silent_steps + 1
             if self.silent_steps == SILENT_STEPS:
                 raise silent_network(self.task)
+
+
+def _activity(extractor: Extractor, inputs: Tensor) -> Tensor:
+    """Features that are silent give no class a logit (Dhamija et al., NeurIPS 2018). Batch norm is as when deployed."""
+    was_training = extractor.training
+    features = extractor.eval()(inputs).float()
+    extractor.train(was_training)
+    return (features.abs().mean((0, 2)) / FAINT).log1p().mean()
 
 
 def silent_network(task: int) -> InputError:

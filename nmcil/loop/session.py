@@ -21,6 +21,7 @@ from nmcil.store.files import Tensors, with_prefix_removed
 
 Stateful = nn.Module | torch.optim.Optimizer | Optimiser
 VALUES_PER_PASS = 1 << 18  # input values that a batch without gradients has at least: about 80 CIFAR images
+NOTHING_SHARE = 4  # a batch comes with one sample of nothing for so many of its own
 SMALLEST_PASS = 16  # samples. With fewer, torch takes a slower way for 1x1 convolutions on one thread.
 
 
@@ -57,6 +58,9 @@ class Session:
     save_checkpoint: Callable[[Tensors], None] = lambda _: None
     saved_at: float = field(default_factory=time.monotonic)
     meter: EpochMeter = field(default_factory=EpochMeter)
+    nothing: Callable[[], np.ndarray] = lambda: np.zeros(0)  # makes up raw samples to learn as no class
+    all_others: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the user's own of no class
+    others: np.ndarray | None = None  # those among them that came with this task
 
     def seed(self, purpose: str, number: int = 0) -> None:
         entropy = [self.settings.seed, self.task, zlib.crc32(purpose.encode()), number]
@@ -85,7 +89,14 @@ class Session:
         return self.inputs.augmented(raw[batch], moves), batch
 
     def optimiser(self, *modules: nn.Module) -> Optimiser:
-        return Optimiser(modules, self.settings, self.task, self.processes, self.meter)
+        return Optimiser(modules, self.settings, self.task, self.processes, self.meter, self._some_nothing)
+
+    def _some_nothing(self) -> Tensor | None:
+        if not (pools := [raw for raw in (self.nothing(), self.all_others) if len(raw)]):
+            return None
+        count = max(self.settings.batch_size // NOTHING_SHARE // len(pools), 2)
+        drawn = np.concatenate([raw[torch.randint(len(raw), (count,)).numpy()] for raw in pools])
+        return self.inputs.plain(to_device(torch.from_numpy(drawn), self.processes.device))
 
     def epochs(self, stage: str, state: Sequence[Stateful], count: int | None = None) -> Iterator[Epoch]:
         """The epochs still to run. `state` is all that they change: it is saved, and restored on resuming."""

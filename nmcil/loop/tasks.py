@@ -92,17 +92,17 @@ def make_task(
     outputs, updated = np.full(len(data.class_names), -1), updated or {}
     new = [label for label in labels if label not in updated]
     outputs[new + list(updated)] = [*range(known, known + len(new)), *updated.values()]
-    train, validation = [], []
+    train, validation, is_learnt = [], [], settings.method == "prototypes"  # which has nothing to validate
     for label in labels:
         members = np.flatnonzero(data.train.y == label)
         members = np.random.default_rng([settings.seed, outputs[label]]).permutation(members)
         held = min(settings.validation_per_class, int(MAX_VALIDATION_SHARE * len(members)))
-        is_held = draw(data.train, members, held, LARGEST_VALIDATION_GROUP)
+        is_held = draw(data.train, members, 0 if is_learnt else held, LARGEST_VALIDATION_GROUP)
         validation.append(members[is_held])
         train.append(members[~is_held][: settings.samples_per_class])
     names = [data.class_names[label] for label in new]
     test = np.flatnonzero(outputs[data.test.y] >= 0)
-    if not len(test) and not known:
+    if not len(test) and not known and not is_learnt:
         raise InputError(
             f"There is no test sample of {', '.join(names)}. Add some, so that it can be measured."
         )

@@ -105,7 +105,10 @@ def make_budget(settings: Settings, chip: hw_sim.Target, max_drop: float | None 
         raise InputError(
             "A budget needs a spiking network, and this one has relu neurons. Train it with lif."
         )
-    is_solved = settings.pretrained and settings.method == "ridge"  # and judged on its exemplars
+    is_solved = settings.pretrained and settings.method in (
+        "ridge",
+        "prototypes",
+    )  # and judged on its exemplars
     if settings.method == "finetune" or not (settings.validation_per_class or is_solved):
         raise InputError(
             "A cut network relearns from exemplars and is judged on validation samples. Train with a method "

@@ -7,8 +7,9 @@ import numpy as np
 
 from export.backends.bundle import Bundle
 from hw_sim.errors import InputError
+from nmcil.measuring.answering import own_threshold
 from nmcil.measuring.pricing import on_chip, tuning
-from nmcil.measuring.samples import choose_samples, logits_of, own_threshold
+from nmcil.measuring.samples import choose_samples, logits_of
 from nmcil.measuring.trained import Trained
 
 MOST_LOST = 5  # points of accuracy, beyond two standard errors

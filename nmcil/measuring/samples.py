@@ -23,7 +23,7 @@ from nmcil.data.samples import effective_count, join
 from nmcil.data.sources import is_published, read_source
 from nmcil.measuring.foreign import as_steps, output_indices
 from nmcil.measuring.trained import Trained, find_run
-from nmcil.metrics import known_threshold
+from nmcil.methods.matching import untested
 from nmcil.progress import track
 from nmcil.store.run import Run
 
@@ -48,15 +48,14 @@ class SampleSet:
     seen: int = 0  # samples that were left out since the network was trained on them
     names: np.ndarray | None = None  # their files
     groups: np.ndarray | None = None  # of related samples
+    in_table: np.ndarray | None = None  # a mask of those that prototypes hold, and must leave out in turn
 
     def __len__(self) -> int:
         return len(self.raw)
 
     def __getitem__(self, rows: np.ndarray) -> "SampleSet":
-        labels, names, groups = (
-            None if each is None else each[rows] for each in (self.labels, self.names, self.groups)
-        )
-        return replace(self, raw=self.raw[rows], labels=labels, names=names, groups=groups)
+        arrays = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **arrays)
 
     @property
     def independent(self) -> float:
@@ -84,8 +83,11 @@ class SampleSet:
         return Batch(self.form.preprocess(raw) if self.form else raw, self.steps, raw, labels)
 
     def accuracy(self, logits: np.ndarray) -> float | None:
-        """In percent."""
-        return None if self.labels is None else 100 * float((logits.argmax(1) == self.labels).mean())
+        """In percent, of a graph's outputs. Those cannot leave a sample out, so the table's own do not count."""
+        if self.labels is None or (self.in_table is not None and self.in_table.all()):
+            return None
+        right = logits.argmax(1) == self.labels
+        return 100 * float((right if self.in_table is None else right[~self.in_table]).mean())
 
 
 def sample_set(
@@ -131,12 +133,7 @@ def choose_samples(
     elif data is not None:
         chosen = _labelled_by_index(data, model, bin_width)
     elif run and metadata:
-        held = run.typical_samples(metadata.task)
-        labels = held.y if run.test_samples(metadata.task) else None
-        chosen = sample_set(
-            f"test samples of {run.path}", held.x, labels, metadata.input, metadata.time_steps
-        )
-        chosen = replace(chosen, names=held.names, groups=held.groups)
+        chosen = _of_run(run, metadata)
     else:
         raise InputError(f"{model.path} holds no samples, and no run of it was found. Give some with --data.")
     if samples is None or samples >= len(chosen):
@@ -167,6 +164,16 @@ def probes(model: Model, most: int = PROBES) -> SampleSet:
     if metadata and metadata.input.signal:  # these come as counts, at another level in each channel
         events = [each * random.integers(16, size=model.input_shape, dtype=np.uint8) for each in events]
     return SampleSet("samples of random events", np.stack(events))
+
+
+def _of_run(run: Run, metadata: Metadata) -> SampleSet:
+    test, prototypes = run.test_samples(metadata.task), run.prototypes(metadata.task)
+    own = [untested(prototypes, each, test.y) for each in run.exemplars(metadata.task)] if prototypes else []
+    held = (labelled := join([test, *own])) or run.typical_samples(metadata.task)
+    origin = f"test samples of {run.path}" if test else f"samples of {run.path}, each left out in turn"
+    chosen = sample_set(origin, held.x, held.y if labelled else None, metadata.input, metadata.time_steps)
+    in_table = np.arange(len(held)) >= len(test) if any(own) else None
+    return replace(chosen, names=held.names, groups=held.groups, in_table=in_table)
 
 
 def _labelled(data: Any, metadata: Metadata, run: Run | None, bin_width: str | None) -> SampleSet:
@@ -274,14 +281,3 @@ def _name(data: Any) -> str:
 
 def _some(names: list[str]) -> str:
     return some_of(list(map(repr, names)))
-
-
-def own_threshold(model: Model, run: Run) -> float | None:
-    """The threshold for `known`, from this model's own logits on the run's validation samples."""
-    held_out = join(run.held_out("validation", model.task)).x
-    return known_threshold(raw_logits(model, held_out).max(1).tolist()) if len(held_out) else None
-
-
-def raw_logits(model: Model, raw: np.ndarray) -> np.ndarray:
-    """[samples, classes] of raw samples."""
-    return logits_of(model, sample_set("inputs", raw, None, model.input, model.header.steps))

@@ -10,14 +10,13 @@ from export.model import OUTPUT, Model
 from export.model.metadata import NEWEST_FORMAT, Metadata, digest
 from export.model.trace import Batch, Trace
 from export.passes import lower
-from export.passes.rounding import is_exact, round_input, round_weights
+from export.passes.rounding import is_exact, round_weights
 from hw_sim.errors import InputError
 from nmcil.data import InputFormat
 from nmcil.execution.extractor import Extractor
+from nmcil.methods.matching import rounded_input
 from nmcil.store.files import MANIFEST
 from nmcil.store.run import RUNS, Run
-
-SAMPLES_FOR_STEP = 256
 
 
 class Trained(Model):
@@ -41,9 +40,7 @@ class Trained(Model):
             form = run.input
         else:
             self._reference = self.graph = round_weights(self.graph, bits)
-            form = form or round_input(
-                run.input, (run.kept_samples(1) or run.kept_samples()).x[:SAMPLES_FOR_STEP]
-            )
+            form = form or rounded_input(run, task)
             exact = is_exact(self.graph, steps, _largest_input(run, task, form), form.step or 1)
         self.header = Metadata(
             format_version=NEWEST_FORMAT,
@@ -56,6 +53,7 @@ class Trained(Model):
             exact=exact,
             network_id=network_id(run, task),
             known_threshold=run.records(task)[-1]["results"].get("known_threshold"),
+            prototypes=run.prototypes(task),
         )
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:

@@ -2,6 +2,12 @@
 
 from torch import Tensor
 
+from export.model.prototypes import Space
+from nmcil.backbones.features import with_feature_layer
+from nmcil.config.registry import backbones
+from nmcil.config.resolve import is_network_file
+from nmcil.config.settings import Settings
+from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
 from nmcil.methods.learner import Learner, LearnerState, stored
 from nmcil.methods.losses import rate_loss
@@ -22,3 +28,26 @@ class Finetune(Learner):
             for progress, batch in epoch.batches(len(self.y), self.settings.batch_size):
                 inputs, batch = self.session.my_inputs(self.x, batch)
                 optimiser.step(progress, loss, inputs, self.y[batch])
+
+
+class Frozen(Finetune):
+    """What the methods share that never train a backbone again after the first task."""
+
+    def first_extractor(self, random_features: int = 0) -> Extractor:
+        """A backbone that comes with weights is frozen as it is. Any other is first trained on this task."""
+        settings = self.settings
+        if settings.pretrained or is_network_file(settings.backbone):
+            graph, steps = self.backbone_graph(), self.time_steps()
+        else:
+            self.descend(network := self.fixed_network())
+            graph, steps = network.extractors[0].graph(), network.time_steps
+        graph = with_feature_layer(
+            graph, steps, self.calibration_samples(), random_features, settings.max_spikes
+        )
+        return Extractor(graph, steps).to(self.processes.device).eval().requires_grad_(False)
+
+
+def shipped_space(settings: Settings) -> Space | None:
+    """The one that a pretrained backbone brings, as its function's attribute `space`."""
+    bring = getattr(backbones.find(settings.backbone), "space", None) if settings.pretrained else None
+    return bring(settings) if bring else None

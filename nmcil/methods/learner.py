@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from export.model import OUTPUT, Graph, Norm
+from export.model.prototypes import Prototypes
 from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.backbones.chips import as_on_chip
@@ -42,6 +43,13 @@ class LearnerState:
     frozen: bool = (
         False  # the next task keeps these extractors alone, so their test features are worth storing
     )
+    prototypes: Prototypes | None = None  # of all classes, or with an empty table only the backbone's space
+    left_out: Tensor | None = None  # the logits of the task's training samples, each while it was left out
+
+    @property
+    def table(self) -> Prototypes | None:
+        """The prototypes, if they decide any class."""
+        return self.prototypes if self.prototypes and self.prototypes.learnt else None
 
     def exemplars(self) -> tuple[Tensor, Tensor] | None:
         if "memory.y" not in self.state:

@@ -11,7 +11,6 @@ from nmcil.data.samples import compact
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
 from nmcil.loop.session import Session
-from nmcil.methods.background import background_samples
 from nmcil.methods.calibration import best_logit_scale, even_offsets
 from nmcil.methods.exemplars import class_quota, members_by_class
 from nmcil.methods.learner import LearnerState
@@ -25,6 +24,7 @@ MOST_ROWS = 4096  # past this, the features of half as many samples stay, and th
 LEAST_PENALTY = (
     0.3  # times features / samples where that is over 1. Cross-validation then chooses far too little.
 )
+FEWEST_STRANGERS = 4  # classes. With fewer, those that remain are too few to tell a stranger from.
 UNEVEN = 1.25  # the ratio of two classes' sizes from which their outputs are evened out
 
 
@@ -64,8 +64,12 @@ class RidgeModel:
         features = state.get("features", like.new_zeros(0, width)).float()
         self.rows = Rows(features, state.get("labels", none), state.get("groups", none))
         self.background = state.get("background", features[:0]).float()
-        if not state and (count := self.settings.background_samples):
-            self.background = self.features_of(background_samples(like, count))
+        self.others = state.get("others", features[:0]).float()  # the user's part of the background
+        if not state and len(nothing := session.nothing()):
+            self.background = self.features_of(like.new_tensor(nothing))
+        if session.others is not None:
+            added = self.features_of(like.new_tensor(session.others))
+            self.others = torch.cat([self.others, added])
 
     @classmethod
     def of(cls, learnt: LearnerState, session: Session, like: Tensor) -> "RidgeModel":
@@ -77,11 +81,16 @@ class RidgeModel:
             if exemplars:
                 model.add(x, y)
             return model
-        model.x = x
+        # The method prototypes may have added some since, after those that the sums hold.
+        is_added = torch.arange(len(y), device=y.device) >= len(state.get("exemplars", state["features"]))
+        model.x = x[~is_added]
         if "labels" not in state:  # up to format 2, the rows were the exemplars, and were in the sums too
-            model.exemplars = torch.arange(len(y), device=y.device)
-            model.rows = Rows(model.rows.features, y, model.exemplars)
-            model.sums.add(model.rows.features, model.targets(y), -model.weights(y))
+            old = y[~is_added]
+            model.exemplars = torch.arange(len(old), device=y.device)
+            model.rows = Rows(model.rows.features, old, model.exemplars)
+            model.sums.add(model.rows.features, model.targets(old), -model.weights(old))
+        if is_added.any():
+            model.add(x[is_added], y[is_added])
         return model
 
     def features_of(self, raw: Tensor) -> Tensor:
@@ -117,11 +126,10 @@ class RidgeModel:
     def solve(self) -> tuple[Solution, Tensor]:
         """The classifier, and its outputs [rows, classes] for each row while that is left out with its group."""
         sums, (features, labels, groups) = deepcopy(self.sums), vars(self.rows).values()
-        targets, weights, blanks = self.targets(labels), self.weights(labels), len(self.background)
+        targets, weights = self.targets(labels), self.weights(labels)
         sums.add(features, targets, weights)
-        sums.add(
-            self.background, targets.new_zeros(blanks, len(self.counts)), weights.new_ones(blanks) / blanks
-        )
+        for rows in self.background, self.others:
+            sums.add(rows, *self._as_nothing(rows))
         # As many samples of equal weight would tell as much.
         samples = len(self.counts) ** 2 / float((1 / self.counts).sum())
         least = LEAST_PENALTY * features.shape[1] / samples if samples < features.shape[1] else 0
@@ -139,11 +147,16 @@ class RidgeModel:
         (solution, outputs), labels, notes = solved or self.solve(), self.rows.labels, {}
         if len(labels):
             scale = best_logit_scale(outputs, labels)
-            notes["known_threshold"] = known_threshold((scale * outputs).amax(1).tolist())
+            notes["known_threshold"] = scale * self._threshold(solution, outputs)
         notes |= {"ridge_penalty": solution.penalty, "logit_scale": scale}
         self._limit_rows()
         state = vars(self.rows) | {"features": _compact(self.rows.features), "background": self.background}
-        state |= {"counts": self.counts, "exemplars": self.exemplars, "scale": torch.tensor(scale)}
+        state |= {
+            "others": self.others,
+            "counts": self.counts,
+            "exemplars": self.exemplars,
+            "scale": torch.tensor(scale),
+        }
         state |= self.sums.state() if self.sums.samples else {}
         classifier = linear((scale * solution.weight).float(), (scale * solution.bias).float())
         return LearnerState(
@@ -153,6 +166,25 @@ class RidgeModel:
             notes,
             frozen=True,
         )
+
+    def _as_nothing(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Their targets and weights. Together they weigh as much as a class."""
+        return rows.new_zeros(len(rows), len(self.counts)).double(), rows.new_ones(len(rows)).double() / len(
+            rows
+        )
+
+    def _threshold(self, solution: Solution, outputs: Tensor) -> float:
+        """Without other things from the user, each class stands for them while it is left out whole."""
+        (features, labels, _), classes = vars(self.rows).values(), len(self.counts)
+        nothing, others = (
+            solution.held_out(rows, *self._as_nothing(rows)) for rows in (self.background, self.others)
+        )
+        if len(nothing) and not len(others) and classes >= FEWEST_STRANGERS:
+            targets = self.targets(labels)
+            others = solution.held_out(features, targets, self.weights(labels), members_by_class(labels))
+            others = others.masked_fill(targets.bool(), -torch.inf)
+        own, blanks, strangers = (each.amax(1).cpu().numpy() for each in (outputs, nothing, others))
+        return known_threshold(own, blanks, strangers)
 
     def _limit_rows(self) -> None:
         settings, labels, classes = self.settings, self.rows.labels, len(self.counts)

@@ -10,4 +10,3 @@ from nmcil.config.settings import Positive, Settings, Whole
 class RidgeSettings(Settings):
     random_features: Annotated[Whole, Field(le=16384, frozen=True)] = 0
     ridge_penalty: Positive | None = None
-    background_samples: Annotated[Whole, Field(le=10_000)] = 0

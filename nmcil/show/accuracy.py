@@ -34,6 +34,11 @@ def show_eval(result: Result, verbose: bool = False) -> None:
             f"Accuracy on a simulated {result['chip'].title()}, back to back with no reset: {accuracy}",
             "bold",
         )
+    if "background_known" in result:
+        right = accuracy_of(result["right_and_known"], result["samples"], result["independent_samples"])
+        false = accuracy_of(result["background_known"], result["background_samples"])
+        say(f"Right and known: {right}")
+        say(f"Background taken for a class: {false}", "bold")
     show_left_out(result)
 
 
@@ -52,7 +57,7 @@ def show_predict(result: Result, verbose: bool = False) -> None:
         rows.append([each["input"], each["class"], probability, known, f"{each['familiarity']:.2f}"])
     shown = slice(None if verbose else -1)
     show_table(headings[shown], [row[shown] for row in rows], (0, 1, 3))
-    if strangers := sum(each["known"] is False for each in result["predictions"]):
+    if strangers := sum(not each["known"] for each in result["predictions"]):
         warn(f"{counted(strangers, 'input')} may belong to no class that the network knows.")
 
 

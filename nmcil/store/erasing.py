@@ -52,4 +52,4 @@ def _exemplars(state: Tensors, gone: list[int]) -> Tensors:
     if "memory.y" not in state:
         return {}
     stays = ~torch.isin(state["memory.y"], torch.tensor([NO_CLASS, *gone]))
-    return {name: state[name][stays] for name in ("memory.x", "memory.y")}
+    return {name: state[name][stays] for name in state.keys() & {"memory.x", "memory.y", "memory.groups"}}

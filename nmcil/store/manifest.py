@@ -8,6 +8,13 @@ class StoredGraph(TypedDict):
     file: str
 
 
+class StoredPrototypes(TypedDict):
+    constants: dict[str, Any]  # the space's, without its arrays
+    space: str
+    table: str
+    trained: int
+
+
 class DataSource(TypedDict):
     """Where a task's data was, for `fit` to look for it, and how to know it again."""
 
@@ -17,7 +24,7 @@ class DataSource(TypedDict):
 
 
 class TaskRecord(TypedDict, total=False):
-    """A record is filled in as its task is stored. A stored one may lack only the last four keys."""
+    """A record is filled in as its task is stored. A stored one may lack only the last six keys."""
 
     source: DataSource
     results: dict[str, Any]  # its part of metrics.json, to which a method may add
@@ -30,6 +37,8 @@ class TaskRecord(TypedDict, total=False):
     curves: list[dict[str, Any]]
     trunk: StoredGraph
     features: list[list[str]]  # of the test samples, by extractor and task
+    prototypes: StoredPrototypes
+    background: str  # the user's samples of no class
     dropped: list[int]  # the outputs that `forget` took out
 
 

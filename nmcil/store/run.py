@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from export.model import Graph
+from export.model.prototypes import Prototypes, Space, Table
 from export.model.storing import deserialise_graph
 from hw_sim.errors import InputError
 from nmcil.config.validation import validate
@@ -18,8 +19,8 @@ from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import Trunk, make_extractor
 from nmcil.metrics import Metrics, summarise
 from nmcil.store.files import MANIFEST, Tensors, curves, read_manifest, read_tensors
-from nmcil.store.manifest import StoredGraph, TaskRecord
-from nmcil.store.samples import NO_CLASS, samples_in, trained_in
+from nmcil.store.manifest import StoredGraph, StoredPrototypes, TaskRecord
+from nmcil.store.samples import NO_CLASS, exemplars_in, samples_in, trained_in
 from nmcil.store.state import read_state
 
 RUNS = Path("runs")
@@ -72,6 +73,31 @@ class Run:
         """The raw test samples of every task up to this one."""
         return join(self.held_out("test", task))
 
+    def prototypes(self, task: int | None = None) -> Prototypes | None:
+        """The table of all classes, if the task has any that were learnt from a few samples."""
+        stored = self.records(task)[-1].get("prototypes")
+        if not (
+            stored and (table := Table(**self._integers(stored["table"]))).counts[stored["trained"] :].size
+        ):
+            return None
+        return Prototypes(space=self._space(stored), table=table, trained=stored["trained"])
+
+    def space(self, task: int | None = None) -> Space | None:
+        """That of the task's backbone, if any task has fixed one."""
+        records = [self.records(each)[-1] for each in self.backbone_tasks(task)]
+        return next((self._space(each["prototypes"]) for each in records[::-1] if "prototypes" in each), None)
+
+    def backbone_tasks(self, task: int | None = None) -> list[int]:
+        """The tasks up to this one that have its backbone."""
+        backbones = [record["extractors"] for record in self.records(task)]
+        return [number for number, each in enumerate(backbones, 1) if each == backbones[-1]]
+
+    def _space(self, stored: StoredPrototypes) -> Space:
+        return Space(**stored["constants"], **self._integers(stored["space"]))
+
+    def _integers(self, file: str) -> dict[str, Any]:
+        return {name: tensor.long().numpy() for name, tensor in read_tensors(self.path, file).items()}
+
     def _graph(self, entry: StoredGraph) -> Graph:
         tensors = read_tensors(self.path, entry["file"])
         return deserialise_graph(entry["graph"], {name: tensor.numpy() for name, tensor in tensors.items()})
@@ -123,15 +149,19 @@ class Run:
         return join([*self.held_out("validation", task), *self.exemplars(task)])
 
     def typical_samples(self, task: int | None = None) -> Samples:
-        """The task's test samples or, where `forget` has erased them all, the last task's. For costs and ranges."""
-        return self.test_samples(task) or self.test_samples()
+        """For costs and ranges: the task's test samples or, if it has none, any that the run holds."""
+        return self.test_samples(task) or self.test_samples() or self.kept_samples()
+
+    def background(self, task: int | None = None) -> np.ndarray:
+        """The raw samples of no class that the user has given."""
+        files = [record["background"] for record in self.records(task) if "background" in record]
+        return np.concatenate([read_tensors(self.path, file)["x"].numpy() for file in files] or [np.zeros(0)])
 
     def exemplars(self, task: int | None = None) -> list[Samples]:
         """One part, or none if the method keeps no memory."""
         if "memory.y" not in (state := self.state(task)):
             return []
-        memory = Samples(state["memory.x"].numpy(), state["memory.y"].numpy())
-        return [memory[memory.y >= 0]]
+        return [exemplars_in(state)]
 
     def state(self, task: int | None = None) -> Tensors:
         return read_state(self.path, [record["state"] for record in self.records(task)])

@@ -40,3 +40,14 @@ def trained_in(tensors: Tensors) -> Samples | None:
         return None
     labels = tensors.get("trained_labels", torch.full_like(tensors["trained"], UNRECORDED))
     return Samples(tensors["trained"].numpy(), labels.numpy())
+
+
+def exemplars_in(state: Tensors) -> Samples:
+    """Only the method prototypes records their groups, which it numbers within each class."""
+    x, y = (state[f"memory.{name}"].cpu().numpy() for name in "xy")
+    groups = (
+        state["memory.groups"].cpu().numpy() * (y.max(initial=0) + 1) + y
+        if "memory.groups" in state
+        else None
+    )
+    return Samples(x, y, None, groups)[y >= 0]

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
 from export.atomic import drafting, remove
 from export.model import Graph
+from export.model.prototypes import Prototypes
 from export.model.storing import serialise_graph
 from hw_sim.errors import InputError
 from nmcil.data import Samples
@@ -22,7 +24,7 @@ from nmcil.execution.network import Network
 from nmcil.metrics import summarise
 from nmcil.store import files
 from nmcil.store.files import CURVES, MANIFEST, METRICS, TENSORS, Tensors, write_tensors
-from nmcil.store.manifest import Manifest, StoredGraph, TaskRecord
+from nmcil.store.manifest import Manifest, StoredGraph, StoredPrototypes, TaskRecord
 from nmcil.store.samples import to_tensors
 from nmcil.store.state import difference, read_state
 
@@ -69,6 +71,7 @@ class Writer:
         state: Tensors,
         record: TaskRecord,
         features: Sequence[Sequence[Tensor]] = (),
+        prototypes: Prototypes | None = None,
     ) -> None:
         """Appends a task. `record` holds its results and the names of its sample files.
 
@@ -77,6 +80,9 @@ class Writer:
         record = record.copy()
         record.pop("trunk", None)
         record.pop("features", None)
+        record.pop("prototypes", None)
+        if prototypes:
+            record["prototypes"] = self._save_prototypes(prototypes)
         if network.trunk:
             record["trunk"] = self._save_graph(network.trunk.graph)
         if features:
@@ -98,6 +104,20 @@ class Writer:
         return write_tensors(
             self.path, "features", {"features": torch.from_numpy(compact(features.cpu().numpy()))}
         )
+
+    def _save_prototypes(self, prototypes: Prototypes) -> StoredPrototypes:
+        def save(kind: str, arrays: dict[str, np.ndarray]) -> str:
+            return write_tensors(
+                self.path, kind, {name: torch.from_numpy(compact(each)) for name, each in arrays.items()}
+            )
+
+        arrays = {name: value for name, value in prototypes.space if isinstance(value, np.ndarray)}
+        return {
+            "constants": prototypes.space.model_dump(exclude=set(arrays)),
+            "space": save("space", arrays),
+            "table": save("table", dict(prototypes.table)),
+            "trained": prototypes.trained,
+        }
 
     def _save_graph(self, graph: Graph) -> StoredGraph:
         entries, arrays = serialise_graph(graph)
@@ -135,6 +155,9 @@ def tensor_files(manifest: Manifest) -> set[str]:
         names |= {task["classifier"], task["state"], task["test"], task["validation"]}
         names |= {extractor["file"] for extractor in [*task["extractors"], task.get("trunk")] if extractor}
         names |= {name for parts in task.get("features", []) for name in parts}
+        names |= {task["background"]} if "background" in task else set()
+        if prototypes := task.get("prototypes"):
+            names |= {prototypes["space"], prototypes["table"]}
     return names
 
 

@@ -23,10 +23,8 @@ def show_data(data: Data, settings: Settings, is_first: bool = True) -> None:
     for line in data.account.short():
         console.print(printable(line))
     is_photos = data.input.color_mode == "RGB" and len(data.train) < FEW_PHOTOS * len(data.class_names)
-    if settings.method == "probe" and not is_first:
-        console.print(
-            "The method probe adds outputs for the new classes, and leaves the rest of the network as it is."
-        )
+    if settings.method == "prototypes" and (settings.pretrained or not is_first):
+        console.print("The method prototypes keeps the mean of each class, and leaves the network as it is.")
     if is_photos and is_first and not settings.pretrained:
         console.print(
             "So few photos are too few to train from scratch. The preset `photos` starts from a pretrained network."
@@ -35,7 +33,10 @@ def show_data(data: Data, settings: Settings, is_first: bool = True) -> None:
 
 def show_task(results: dict[str, Any], console: Console) -> None:
     learnt = some_of(results["new_classes"]) or "more samples"
-    accuracy = f"{results['accuracy']:.1f}% of {sum(results['class_samples']):,} test samples"
+    tested = sum(results["class_samples"])
+    accuracy = (
+        f"{results['accuracy']:.1f}% of {tested:,} test samples" if tested else "too few samples to test"
+    )
     console.print(
         printable(f"Task {results['task']} ({learnt}): {accuracy}, after {results['seconds']:.0f} s")
     )

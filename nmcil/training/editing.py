@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from export.atomic import remove
+from export.model.prototypes import Prototypes
 from hw_sim.errors import InputError, unknown
 from nmcil.config.resolve import IN_MEMORY, is_network_file
 from nmcil.data import class_key
@@ -18,7 +19,10 @@ from nmcil.execution.network import Network, linear
 from nmcil.loop.processes import Processes
 from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
+from nmcil.methods.finetune import shipped_space
 from nmcil.methods.learner import LearnerState
+from nmcil.methods.matching import prototypes_of
+from nmcil.methods.prototypes import with_stand_ins
 from nmcil.methods.ridge_model import PREFIX, RidgeModel, has_sums
 from nmcil.store.erasing import erased
 from nmcil.store.files import SEARCH, remove_reports
@@ -46,7 +50,11 @@ def forget_classes(run: str | Path | Run, *classes: str) -> Run:
         assert before is not None
         with processes.own_random_numbers():
             session.seed("forget")
-            learnt = _without(before, remaining, session, run.metrics["tasks"][-1].get("known_threshold"))
+            learnt = _without(before, remaining, session, trainer.threshold)
+            if (
+                not learnt.table and not run.space() and (rows := prototypes_of(run))
+            ):  # while its samples last, for a device's table
+                learnt = replace(learnt, prototypes=Prototypes.empty(rows.space))
         task = Task(run.tasks + 1, int(remaining.sum()), [], nothing, nothing, nothing)
         record: TaskRecord = {"dropped": dropped, "source": {"data": IN_MEMORY, "fingerprint": ""}}
         traces = _traces(run, dropped, before)
@@ -116,15 +124,18 @@ def _traces(run: Run, dropped: list[int], learnt: LearnerState) -> list[str]:
     def is_frozen(index: int) -> bool:
         if index:
             return records[index]["extractors"] == records[index - 1]["extractors"]
-        return came_trained and run.settings.method == "ridge"
+        return came_trained and run.settings.method in ("ridge", "prototypes")
 
+    is_shipped = "prototypes" in records[0] and shipped_space(run.settings) is not None
     counts, labels = (learnt.state.get(PREFIX + name) for name in ("counts", "labels"))
+    summed = [] if counts is None else [output for output in dropped if output < len(counts)]
     traces = {
         "trained": not all(map(is_frozen, range(first, run.tasks))),
-        "calibrated": first == 0 and is_frozen(0),
+        "calibrated": first == 0 and is_frozen(0) and not is_shipped,
         "summed": counts is not None
-        and (labels is None or counts[dropped].sum() > torch.isin(labels, torch.tensor(dropped)).sum()),
+        and counts[summed].sum() > (0 if labels is None else torch.isin(labels, torch.tensor(dropped)).sum()),
     }
+    traces["summed"] |= bool(summed and learnt.table)  # beside prototypes, ridge is not solved anew
     return [name for name, holds in traces.items() if holds]
 
 
@@ -154,7 +165,8 @@ def _with_name(run: Run, output: int, name: str) -> Manifest:
 def _without(
     learnt: LearnerState, remaining: Tensor, session: Session, threshold: float | None
 ) -> LearnerState:
-    if has_sums(learnt):
+    table = learnt.table
+    if has_sums(learnt) and not table:
         model = RidgeModel.of(learnt, session, learnt.state["memory.x"])
         model.drop(remaining)
         after = model.learnt(float(learnt.state[f"{PREFIX}scale"]))
@@ -169,7 +181,15 @@ def _without(
         state |= {"memory.x": state["memory.x"][rows], "memory.y": (remaining.cumsum(0) - 1)[labels[rows]]}
         if "memory.logits" in state:
             state["memory.logits"] = state["memory.logits"][rows][:, remaining]
+        if "memory.groups" in state:
+            state["memory.groups"] = state["memory.groups"][rows]
     head = learnt.network.classifier
-    return LearnerState(
-        Network(learnt.network.extractors, linear(head.weight[remaining], head.bias[remaining])).eval(), state
-    )
+    network = Network(learnt.network.extractors, linear(head.weight[remaining], head.bias[remaining])).eval()
+    if not table:
+        return LearnerState(network, state)
+    trained = int(remaining[: table.trained].sum())
+    if has_sums(learnt) and trained < table.trained:
+        state = {name: tensor for name, tensor in state.items() if not name.startswith(PREFIX)}
+    table = Prototypes(space=table.space, table=table.table[remaining.numpy()], trained=trained)
+    notes = {"known_threshold": threshold if trained else None}
+    return LearnerState(with_stand_ins(network, table, state, session), state, notes, prototypes=table)

@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from export.model.prototypes import Prototypes
 from hw_sim.errors import InputError
 from nmcil.data import Samples
 from nmcil.data.samples import effective_count, join
@@ -14,7 +16,9 @@ from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
 from nmcil.loop.optimiser import silent_network
 from nmcil.loop.session import Session
-from nmcil.metrics import known_threshold
+from nmcil.methods.learner import LearnerState
+from nmcil.methods.matching import Features, logits_with, untested
+from nmcil.store.samples import exemplars_in
 
 
 class HeldOut:
@@ -32,15 +36,16 @@ class HeldOut:
         return torch.cat([torch.as_tensor(part.y) for part in self.parts])
 
     @torch.no_grad()
-    def logits(self, network: Network, session: Session) -> Tensor:
+    def logits(self, network: Network, session: Session, prototypes: Prototypes | None = None) -> Tensor:
         """Time-mean logits [samples, classes], on the CPU."""
-        logits = []
-        for index, part in enumerate(self.parts):
-            if len(part):
-                features = [
-                    self._mean_features(extractor, index, session) for extractor in network.extractors
-                ]
-                logits.append(network.classifier(torch.cat(features, dim=1)).cpu())
+        logits = [torch.zeros(0, network.classifier.out_features)]
+        features = Features(network, session.inputs.form)
+        for index in range(len(self.parts)):
+            means = torch.cat(
+                [self._mean_features(each, index, session) for each in network.extractors], dim=1
+            )
+            own = network.classifier(means).cpu()
+            logits.append(logits_with(prototypes, features, means, own) if prototypes else own)
         return torch.cat(logits)
 
     def features(self, network: Network, session: Session) -> list[list[Tensor]]:
@@ -53,41 +58,49 @@ class HeldOut:
         for extractor, parts in zip(network.extractors, features, strict=False):
             self._features[extractor] = {index: part.to(device) for index, part in enumerate(parts)}
 
-    def known_threshold(self, network: Network, session: Session) -> float | None:
-        return known_threshold(self.logits(network, session).amax(1).tolist() if len(self.labels()) else [])
+    def accuracy(
+        self, network: Network, session: Session, prototypes: Prototypes | None = None
+    ) -> float | None:
+        return _mean(100.0 * (self.logits(network, session, prototypes).argmax(1) == self.labels()))
 
-    def accuracy(self, network: Network, session: Session) -> float | None:
-        labels = self.labels()
-        return _mean(100.0 * (self.logits(network, session).argmax(1) == labels)) if len(labels) else None
+    def measure(
+        self, learnt: LearnerState, session: Session, known: int, origins: list[int]
+    ) -> dict[str, Any]:
+        """Accuracy in all and by task, and the papers' comparison of the `known` classes with the new ones.
 
-    def measure(self, network: Network, session: Session, known: int) -> dict[str, Any]:
-        """Accuracy in all and by task, and the papers' comparison of the `known` classes with the new ones."""
-        if not len(labels := self.labels()):
+        A learnt class that has no test samples is measured on its own, each left out in turn. They count
+        for the task that added the class, whose index is in `origins`.
+        """
+        network, prototypes = learnt.network, learnt.table
+        logits, classes = self.logits(network, session, prototypes), range(network.classifier.out_features)
+        tested = join([replace(part, x=part.y) for part in self.parts])
+        tasks = np.repeat(range(len(self.parts)), list(map(len, self.parts)))
+        if prototypes:
+            own = untested(prototypes, exemplars_in(learnt.state), tested.y)
+            own_logits = Features(network, session.inputs.form).left_out_logits(prototypes, own)
+            logits, tested = torch.cat([logits, own_logits]), join([tested, replace(own, x=own.y)])
+            tasks = np.r_[tasks, np.array(origins)[own.y]]
+        elif not tested:
             raise InputError(
                 "No test sample would be left to measure the network on. Keep a class that has some."
             )
-        logits, classes = self.logits(network, session), range(network.classifier.out_features)
-        if (logits == network.classifier.bias.cpu()).all():
+        elif (logits == network.classifier.bias.cpu()).all():
             raise silent_network(session.task)
+        labels = torch.as_tensor(tested.y)
         correct = 100.0 * (logits.argmax(1) == labels)
+        count = len(tested) if tested.groups is None else effective_count(tested.groups)
         true_logits, old = logits.gather(1, labels[:, None]), labels < known
         return {
             "accuracy": _mean(correct),
-            "accuracy_by_task": [_mean(part) for part in correct.split([len(part) for part in self.parts])],
+            "accuracy_by_task": [_mean(correct[tasks == task]) for task in range(len(self.parts))],
             "old_accuracy": _mean(correct[old]),
             "new_accuracy": _mean(correct[~old]),
             "class_accuracy": [_mean(correct[labels == label]) for label in classes],
             "class_samples": labels.bincount(minlength=len(classes)).tolist(),
-            **self._independent(),
+            **({"independent_samples": count} if count < len(tested) else {}),
             "old_logit": _mean(true_logits[old]),
             "new_logit": _mean(true_logits[~old]),
         }
-
-    def _independent(self) -> dict[str, float]:
-        """What the samples are worth for an interval, if some are related."""
-        groups = join([replace(part, x=part.y) for part in self.parts]).groups
-        count = len(self.labels()) if groups is None else effective_count(groups)
-        return {"independent_samples": count} if count < len(self.labels()) else {}
 
     def _mean_features(self, extractor: Extractor, index: int, session: Session) -> Tensor:
         kept = self._features.setdefault(extractor, {})

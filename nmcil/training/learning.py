@@ -18,15 +18,15 @@ from nmcil.data.labels import match_classes
 from nmcil.data.load import HELD_OUT
 from nmcil.errors import Interrupted, OutOfMemory, UnreachableBudget
 from nmcil.loop.processes import join_processes
-from nmcil.loop.tasks import Task, make_task
-from nmcil.methods.exemplars import class_quota
+from nmcil.loop.tasks import make_task
+from nmcil.methods.matching import MOST_FEATURES
+from nmcil.methods.ridge_model import PREFIX
 from nmcil.store.run import Run
 from nmcil.training.display import show_data
-from nmcil.training.shared import check_classes, leader_writing, load, source_of
+from nmcil.training.shared import are_few, check_classes, leader_writing, load, source_of, without_hold_out
 from nmcil.training.sides import keep_sides
 from nmcil.training.trainer import AfterTask, Trainer
 
-FEW_SAMPLES = 20  # of a class: too few to train an extractor on
 # These say how to read one source. The other options make the run's input format.
 _READING = {
     *("test_fraction", "test_pattern", "class_folders", "channel_axis"),
@@ -65,14 +65,15 @@ def learn_task(
                 "If these are more samples of those classes, learn with update (--update). If they are other "
                 "classes, rename them."
             )
-        task = make_task(
-            loaded, resolved, list(range(len(loaded.class_names))), run.tasks + 1, len(known), updated
-        )
-        keeps_all = resolved.method == "ridge" and _has_sums(run)
+        is_open = not {"method", "epochs"} & canonical(settings).keys()
+        if is_open and are_few(loaded, resolved) and _suits_prototypes(run, matches):
+            resolved = settings_for_task(run, settings | {"method": "prototypes"})
+        if is_learnt := resolved.method == "prototypes":
+            loaded = without_hold_out(loaded)
+        task = make_task(loaded, resolved, list(range(len(matches))), run.tasks + 1, len(known), updated)
+        keeps_all = is_learnt or (resolved.method == "ridge" and _has_sums(run))
         task, notes = keep_sides(task, run, not loaded.split.endswith(HELD_OUT), keeps_all)
         log_warnings(notes)
-        if not {"method", "epochs"} & canonical(settings).keys() and _suits_a_probe(task, run):
-            resolved = settings_for_task(run, settings | {"method": "probe"})
         check_classes(resolved, loaded, task.classes)
         if processes.leads and not quiet:
             show_data(replace(loaded, notes=(*loaded.notes, *notes)), resolved, is_first=False)
@@ -92,21 +93,18 @@ def learn_task(
 
 
 def _has_sums(run: Run) -> bool:
-    return "ridge_penalty" in run.metrics["tasks"][-1]
+    return f"{PREFIX}counts" in run.state()
 
 
-def _suits_a_probe(task: Task, run: Run) -> bool:
-    """Training on a few samples teaches the new class little, and costs the old ones much."""
-    if (
-        not task.new_classes
-        or run.settings.chip
-        or run.settings.method in {"ridge", "joint"}
-        or run.settings.method not in METHODS
-    ):
+def _suits_prototypes(run: Run, outputs: list[int]) -> bool:
+    """Training on a few samples teaches a class little, and costs the old ones much. New classes' outputs are -1."""
+    method, stored = run.settings.method, run.prototypes()
+    if method == "joint" or method not in METHODS or run.settings.chip:  # a chip gives only its outputs
         return False
-    kept = {label for part in run.exemplars() for label in part.y.tolist()}
-    has_room = class_quota(run.settings, task.classes) > 0
-    return np.bincount(task.train.y).max() < FEW_SAMPLES and len(kept) == task.known and has_room
+    trained = stored.trained if stored else len(run.class_names())
+    has_rows = stored or len(np.unique(run.kept_samples().y)) == trained
+    fits = run.network().classifier.in_features <= MOST_FEATURES
+    return bool(has_rows and fits and not all(0 <= output < trained for output in outputs))
 
 
 def settings_for_task(run: Run, changes: dict[str, Any]) -> Settings:

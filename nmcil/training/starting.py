@@ -11,7 +11,7 @@ from hw_sim.errors import InputError
 from nmcil.backbones.pretrained.resnet import imagenet_format
 from nmcil.config.identity import unmarked
 from nmcil.config.registry import backbones, is_same_choice
-from nmcil.config.resolve import IN_MEMORY, is_network_file, resolve_settings
+from nmcil.config.resolve import IN_MEMORY, canonical, is_network_file, resolve_settings
 from nmcil.config.settings import BudgetSettings, Settings, SpeedSettings, names_in
 from nmcil.config.suited import suited_preset
 from nmcil.data import Data
@@ -24,13 +24,15 @@ from nmcil.store.replacing import replacing
 from nmcil.store.run import RUNS, Run
 from nmcil.store.writer import Writer, checkpoints, is_vacant
 from nmcil.training.display import show_data, show_preset
-from nmcil.training.shared import check_classes, leader_writing, load, source_of
+from nmcil.training.shared import are_few, check_classes, leader_writing, load, source_of, without_hold_out
 from nmcil.training.trainer import AfterTask, Trainer
 
 # These change where the data is or what work is kept, and a resumed run keeps its own.
 _FREE_ON_RESUME = {"data", *names_in(SpeedSettings)}
 # These act after a task's training, so an unfinished run can take new ones and lose nothing.
 _BUDGET = names_in(BudgetSettings)
+
+_RIDGE = {"method", "random_features", "ridge_penalty"}
 
 
 def train_run(
@@ -49,6 +51,9 @@ def train_run(
     chosen = None if preset else choose_preset(data, settings, out, resume and not overwrite)
     resolved = resolve_settings(preset or chosen, settings, data)
     name, given = default_name(preset, resolved), resolved.data if data is None else data
+    # Under one of our presets, a few samples on a pretrained backbone get the method prototypes.
+    is_open = resolved.pretrained and resolved.method == "ridge" and not resolved.target
+    is_open &= not Path(preset or "").is_file() and not canonical(settings).keys() & _RIDGE
     out = RUNS / name if overwrite and out is None else out
     with join_processes(device) as processes, processes.own_random_numbers(), contextlib.ExitStack() as stack:
         if replaces := overwrite and processes.once(lambda: Path(out or "", MANIFEST).is_file()):
@@ -59,7 +64,7 @@ def train_run(
         if chosen and processes.leads and not quiet:
             show_preset(chosen)
         try:
-            _train_into(folder, given, resolved, processes, quiet, after_task)
+            _train_into(folder, given, resolved, processes, quiet, after_task, is_open)
         except KeyboardInterrupt:
             kept = "The old run is as it was. " if replaces else ""
             raise Interrupted(f"{kept}To go on, repeat the command with --out {path} --resume.") from None
@@ -80,11 +85,15 @@ def _train_into(
     processes: Processes,
     quiet: bool,
     after_task: AfterTask | None,
+    is_open: bool,
 ) -> None:
     """Starts a run in the folder, or goes on with the one that is there."""
     run = Run(path) if processes.once(lambda: (path / MANIFEST).exists()) else None
     if run and settings.class_folders is None:
         settings = settings.model_copy(update={"class_folders": run.settings.class_folders})
+    few = settings.model_copy(update={"method": "prototypes"})
+    if is_open and run and run.tasks and run.settings.method == few.method:
+        settings = few
     changed = _changed_settings(run, settings) if run else set()
     if run and run.tasks >= run.manifest["planned_tasks"] and run.settings.data == settings.data != IN_MEMORY:
         return  # without looking for the data, which may be gone
@@ -96,6 +105,10 @@ def _train_into(
         else None
     )
     loaded = load(given, settings, like or own, processes)
+    if is_open and not (run and run.tasks) and are_few(loaded, settings):
+        settings = few
+    if settings.method == few.method:
+        loaded = without_hold_out(loaded)
     if settings.pretrained and like is None:
         loaded = replace(loaded, input=imagenet_format(loaded.input))
     plan, source = plan_tasks(loaded, settings), source_of(given, loaded)

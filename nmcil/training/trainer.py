@@ -1,14 +1,21 @@
 """The loop around the methods: learn a task, measure it, store it."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
+from hw_sim.errors import InputError
 from nmcil.config.registry import methods
 from nmcil.config.settings import Settings
+from nmcil.data import Samples, read_inputs
+from nmcil.data.samples import join
 from nmcil.errors import OutOfMemory, UnreachableBudget
 from nmcil.execution.kernels.parts import own_threads
 from nmcil.loop.curves import curve_rows
@@ -16,15 +23,21 @@ from nmcil.loop.inputs import Inputs
 from nmcil.loop.processes import Processes
 from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
+from nmcil.methods.background import made_up, made_up_for_threshold, unlike
 from nmcil.methods.learner import LearnerState
+from nmcil.methods.matching import MOST_FEATURES, prototypes_of
+from nmcil.metrics import known_threshold
 from nmcil.progress import progress_bars
 from nmcil.store.files import Tensors, read_tensors, with_prefix_removed
 from nmcil.store.manifest import DataSource, TaskRecord
 from nmcil.store.run import Run, without_outputs
-from nmcil.store.samples import fingerprinted
+from nmcil.store.samples import exemplars_in, fingerprinted
 from nmcil.store.writer import Writer, checkpoints
 from nmcil.training.display import show_task
 from nmcil.training.evaluation import HeldOut
+from nmcil.training.likeness import doubts
+
+MOST_SEEN = MOST_OTHERS = 500
 
 # Gets what was just learnt, the task, all validation samples so far, and the session. Returns what to keep.
 AfterTask = Callable[[LearnerState, Task, HeldOut, Session], LearnerState]
@@ -57,10 +70,15 @@ class Trainer:
             HeldOut([without_outputs(part, dropped) for part in parts])
             for parts in ((run.held_out("test"), run.held_out("validation")) if run.tasks else ([], []))
         )
+        origins = enumerate(run.origins() if run.tasks else [])
+        self.origins = [task for output, (task, _) in origins if output not in dropped]
+        self.names = run.class_names() if run.tasks else []
+        self.others = run.background() if run.tasks else np.zeros(0)  # the user's samples of no class
         self.learnt: LearnerState | None = None
+        self.threshold = run.metrics["tasks"][-1].get("known_threshold") if run.tasks else None
         if run.tasks:
             state = {name: tensor.to(processes.device) for name, tensor in run.state().items()}
-            self.learnt = LearnerState(run.network().to(processes.device), state)
+            self.learnt = LearnerState(run.network().to(processes.device), state, prototypes=run.prototypes())
             if not dropped:
                 self.test.remember(self.learnt.network, run.test_features())
 
@@ -80,6 +98,9 @@ class Trainer:
             session.save_checkpoint = lambda tensors: writer.save_checkpoint(key, tensors)
         with session.progress, _within_memory(task), own_threads():
             session.seed("start")
+            record: TaskRecord = {"source": source} | self._take_background(task, session)
+            if self.settings.method == "prototypes":
+                self.require_prototypes()
             learnt = methods.find(self.settings.method)(task, self.learnt, session, outputs).learn()
             if after_task is not None:
                 try:
@@ -90,16 +111,52 @@ class Trainer:
                     session.save_checkpoint(session.checkpoint)  # for another budget to start from
                     raise
             self.processes.follow([*learnt.network.state_dict().values(), *learnt.state.values()])
-            self.finish(task, learnt, session, {"source": source, "curves": curve_rows(session.checkpoint)})
+            self.finish(task, learnt, session, record | {"curves": curve_rows(session.checkpoint)})
+
+    def _take_background(self, task: Task, session: Session) -> TaskRecord:
+        """Gives the session its samples of no class. The run keeps the user's, since their folder may go."""
+        settings, form, record = self.settings, self.run.input, TaskRecord()
+        if settings.background and (task.number == 1 or settings.background != self.run.settings.background):
+            raw = read_inputs(settings.background, form)[1]
+            session.others = raw[:: -(-len(raw) // MOST_OTHERS)]
+            self.others = (
+                np.concatenate([self.others, session.others]) if len(self.others) else session.others
+            )
+            if self.writer:
+                record["background"] = self.writer.save_samples(
+                    "background", Samples(session.others, np.zeros(0, int))
+                )
+
+        def nothing() -> np.ndarray:
+            state = self.learnt.state if self.learnt else {}
+            known = join([task.train, *([exemplars_in(state)] if "memory.y" in state else [])])
+            return unlike(form, made_up(form, known.x, settings.background_samples), known)
+
+        if settings.background_samples:
+            session.nothing = cache(nothing)
+        session.all_others = self.others
+        return record
+
+    def require_prototypes(self) -> None:
+        """Gives the trained classes their rows, for learnt ones to compete with."""
+        if self.learnt and not self.learnt.prototypes:
+            if not (prototypes := prototypes_of(self.run)):
+                raise InputError(
+                    "The method prototypes needs samples of each trained class, and at most "
+                    f"{MOST_FEATURES:,} features. Learn with the run's own method."
+                )
+            self.learnt = replace(self.learnt, prototypes=prototypes)
 
     def finish(self, task: Task, learnt: LearnerState, session: Session, record: TaskRecord) -> None:
         """Measures, stores and shows what was learnt."""
+        self.names += task.new_classes
+        self.origins += [task.number - 1] * len(task.new_classes)
         self.test.parts.append(task.test)
         self.validation.parts.append(task.validation)
         results = {
             "task": task.number,
             "new_classes": task.new_classes,
-            **self.measure(learnt, task.known, session),
+            **self.measure(learnt, task.known, session, task.train),
         }
         results["seconds"] = round(time.monotonic() - self.started, 1)
         self.learnt = learnt
@@ -110,23 +167,62 @@ class Trainer:
             }
             record["validation"] = writer.save_samples("validation", task.validation)
             features = self.test.features(learnt.network, session) if learnt.frozen else []
-            writer.save_task(learnt.network, learnt.state, record, features)
+            writer.save_task(learnt.network, learnt.state, record, features, learnt.prototypes)
         if not self.quiet:
             show_task(results, session.progress.console)
+        if self.processes.leads and task.train:
+            for doubt in self._doubts(task, learnt, session):
+                logging.getLogger("nmcil").warning(doubt)
 
-    def measure(self, learnt: LearnerState, known: int, session: Session) -> dict[str, Any]:
+    def _doubts(self, task: Task, learnt: LearnerState, session: Session) -> list[str]:
+        names = self.names
+        if task.train.names is None:
+            return []
+        if learnt.left_out is not None:
+            return doubts(learnt.left_out.cpu().numpy(), task.train, names)
+        logits = self.test.logits(learnt.network, session, learnt.table)[
+            len(self.test.labels()) - len(task.test) :
+        ]
+        return doubts(logits.numpy(), task.test, names)
+
+    def measure(
+        self, learnt: LearnerState, known: int, session: Session, trained: Samples | None = None
+    ) -> dict[str, Any]:
         network, exemplars = learnt.network, learnt.exemplars()
-        results = self.test.measure(network, session, known) | {
-            "validation_accuracy": self.validation.accuracy(network, session),
+        results = self.test.measure(learnt, session, known, self.origins) | {
+            "validation_accuracy": self.validation.accuracy(network, session, learnt.table),
             "weights": network.weight_count(),
             "exemplars": len(exemplars[1]) if exemplars else 0,
             "validation_samples": len(self.validation.labels()),
-            "known_threshold": self.validation.known_threshold(network, session),
+            "known_threshold": self._known_threshold(learnt, session, trained),
         }
         if learnt.companions:
             models = learnt.companions.items()
             results["model_accuracy"] = {name: self.test.accuracy(model, session) for name, model in models}
         return results | learnt.notes
+
+    @torch.no_grad()
+    def _known_threshold(
+        self, learnt: LearnerState, session: Session, trained: Samples | None
+    ) -> float | None:
+        """Learnt classes have thresholds of their own, and leave that of the trained ones as it is."""
+        if learnt.table:
+            return self.threshold if learnt.table.trained else None
+        if "known_threshold" in learnt.notes:
+            return None
+        network, held_out = learnt.network, join(self.validation.parts)
+        seen = (
+            [exemplars_in(learnt.state)] if learnt.exemplars() else [trained[:MOST_SEEN]] if trained else []
+        )
+        if not (kept := join([held_out, *seen])):
+            return self.threshold
+
+        def familiarities(raw: np.ndarray) -> np.ndarray:
+            return HeldOut([Samples(raw, np.zeros(len(raw), int))]).logits(network, session).amax(1).numpy()
+
+        own = self.validation.logits(network, session).amax(1).numpy() if held_out else familiarities(kept.x)
+        nothing = made_up_for_threshold(self.run.input, kept, self.settings.background_samples, len(held_out))
+        return known_threshold(own, familiarities(nothing), familiarities(self.others), bool(held_out))
 
     def _checkpoint(self, key: str) -> Tensors:
         """Empty unless there is one of this task, this data and these settings."""

@@ -350,7 +350,7 @@ def test_a_released_folder_predicts_what_its_release_did(chip, classes, logits):
 
 def test_a_released_speck_folder_says_that_it_fails_on_the_chip(caplog):
     (prediction,) = nmcil.predict(RELEASED / "speck", events("speck")["x_test"][:1])["predictions"]
-    assert prediction["known"] is None and "Export it again" in caplog.text
+    assert prediction["known"] is True and "Export it again" in caplog.text
 
 
 @both_chips

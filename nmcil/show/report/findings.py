@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from export.model.answers import Answers
 from nmcil.measuring.samples import SampleSet
 from nmcil.store.run import Run
 
@@ -34,7 +35,8 @@ class Findings:
     run: Run
     title: str  # a report is passed on, so it holds no path above the run or its data
     tested: SampleSet
-    logits: np.ndarray  # [samples, classes]
+    answers: Answers
+    backgrounds: dict[str, np.ndarray]  # the margins of samples of no class, by their kind
     device: str  # the target that it is meant for
     target: str  # the one that energy is plotted on: the device, if that has a model of it
     profiles: Sequence[Mapping[str, Any]]  # after each task
@@ -44,6 +46,10 @@ class Findings:
     @cached_property
     def names(self) -> list[str]:
         return self.run.class_names()
+
+    @property
+    def logits(self) -> np.ndarray:
+        return self.answers.logits
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -101,7 +107,7 @@ class Findings:
             else:
                 root = os.path.commonpath([PurePath(name).parent for name in part.names])
                 files += [os.path.relpath(name, root) for name in part.names]
-        return files
+        return files + [f"sample {row}" for row in range(len(files), len(self.tested))]
 
     def mistakes(self, most: int) -> list[Mistake]:
         """Those that it is surest of, among which wrong labels are found."""

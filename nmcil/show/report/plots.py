@@ -98,6 +98,19 @@ def confusion(axes: Axes, findings: Findings) -> None:
 
 
 @picture
+def acceptance(axes: Axes, findings: Findings) -> None:
+    """What moving the thresholds trades. The dots are where they stand."""
+    margins, right = findings.answers.margin, findings.answers.labels == findings.labels
+    for name, false in findings.backgrounds.items() if np.isfinite(margins).all() else []:
+        shifts = np.r_[0, np.unique(np.quantile(np.r_[margins, false], np.linspace(0, 1, 200)))][:, None]
+        x, y = 100 * (false >= shifts).mean(1), 100 * (right & (margins >= shifts)).mean(1)
+        (line,) = axes.plot(x[1:], y[1:], label=name, clip_on=False)
+        axes.plot(x[0], y[0], "o", color=line.get_color(), clip_on=False)
+        axes.legend(loc="lower right")
+    axes.set(xlim=(-1, 100), ylim=(0, 101), xlabel="Falsely accepted (%)", ylabel="Right and accepted (%)")
+
+
+@picture
 def training_loss(axes: Axes, findings: Findings) -> None:
     _plot_curve(axes, findings, "loss")
     _shade_tasks(axes, findings)

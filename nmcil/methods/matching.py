@@ -1,0 +1,134 @@
+"""A network's features as prototypes take them, and a run's prototypes."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from export.model import Graph
+from export.model.format import InputFormat
+from export.model.prototypes import ONE, Prototypes, Space, Table, classifier_shares, similarity, unit
+from export.passes import lower
+from export.passes.rounding import round_input, round_weights
+from nmcil.data import Samples
+from nmcil.execution.network import Network, linear
+from nmcil.methods.background import made_up, unlike
+from nmcil.methods.space import dimensions_for, feature_totals, fit_space, with_background
+from nmcil.store.run import Run
+
+BITS = 8  # of the network that firmware runs
+SAMPLES_A_CLASS = 300  # that a space is fitted on, and that stand for a trained class
+SAMPLES_FOR_STEP = 256
+MADE_UP = 192
+MOST_FEATURES = 8192
+
+
+class Features:
+    """Points are made in the 8-bit network, with its input rounded to `input_step`, just as on a device."""
+
+    def __init__(self, network: Network, form: InputFormat, input_step: float | None = None) -> None:
+        self.network, self.steps = network, form.frames or network.time_steps
+        self.form = form.model_copy(update={"step": form.step or input_step})
+
+    @cached_property
+    def graph(self) -> Graph:
+        return round_weights(lower(self.network.graph()), BITS)
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """What each feature is multiplied by in the lowered graph, which has sums where the network has means."""
+        ones = linear(torch.ones_like(self.network.classifier.weight[:1]))
+        shares = classifier_shares(lower(Network(self.network.extractors, ones).graph()))
+        return np.rint(1 / np.concatenate([share.weight[0] for _, share in shares]))
+
+    def totals(self, raw: np.ndarray) -> np.ndarray:
+        return feature_totals(self.graph, self.form, self.steps, raw)
+
+    def points(self, space: Space, raw: np.ndarray) -> np.ndarray:
+        return space.points(self.totals(raw), self.steps)
+
+    @torch.no_grad()
+    def left_out_logits(
+        self, prototypes: Prototypes, samples: Samples, totals: np.ndarray | None = None
+    ) -> Tensor:
+        """Of samples that the table holds."""
+        head, totals = self.network.classifier, self.totals(samples.x) if totals is None else totals
+        own = head(head.weight.new_tensor(totals / self.scales / self.steps)).cpu().numpy()
+        similarities = left_out(prototypes, prototypes.space.points(totals, self.steps), samples)
+        return torch.from_numpy(prototypes.logits(similarities, own)).float()
+
+    def fit(self, samples: Samples) -> Space:
+        """A space for a backbone that brings none."""
+        self.form, samples = round_input(self.form, samples.x[:SAMPLES_FOR_STEP]), _some_of_each(samples)
+        space = fit_space(self.totals(samples.x), samples.y, self.steps, dimensions_for(self.graph))
+        nothing = unlike(self.form, made_up(self.form, samples.x, MADE_UP), samples)
+        space = with_background(space, self.points(space, nothing))
+        return space.model_copy(update={"input_step": self.form.step})
+
+
+def rounded_input(run: Run, task: int | None = None) -> InputFormat:
+    """The format of the task's 8-bit network. Its step stays the same once a space is fixed."""
+    if (space := run.space(task)) and space.input_step:
+        return run.input.model_copy(update={"step": space.input_step})
+    return round_input(run.input, (run.kept_samples(1) or run.kept_samples()).x[:SAMPLES_FOR_STEP])
+
+
+def prototypes_of(run: Run, task: int | None = None) -> Prototypes | None:
+    """The task's, with a row for each trained class too. None if the run keeps no sample of one of those."""
+    if stored := run.prototypes(task):
+        return stored
+    network, kept, classes = (
+        run.network(task),
+        _some_of_each(run.kept_samples(task)),
+        len(run.class_names(task)),
+    )
+    if len(np.unique(kept.y)) < classes or network.classifier.in_features > MOST_FEATURES:
+        return None
+    space = run.space(task)
+    if (
+        space is None
+    ):  # from the first task that had this backbone, so that a device's table outlives the later ones
+        first = run.kept_samples(run.backbone_tasks(task)[0])
+        space = Features(network, rounded_input(run, task)).fit(
+            first if len(np.unique(first.y)) > 1 else kept
+        )
+    points = Features(network, run.input, space.input_step).points(space, kept.x)
+    return Prototypes(space=space, table=Table.empty(space.dimensions).added(points, kept.y), trained=classes)
+
+
+def logits_with(prototypes: Prototypes, features: Features, means: Tensor, logits: Tensor) -> Tensor:
+    """The logits of all classes, from the network's time-mean features and its own logits."""
+    totals = means.cpu().numpy() * features.scales * features.steps
+    similarities, _ = prototypes.match(totals, features.steps)
+    return torch.from_numpy(prototypes.logits(similarities, logits.cpu().numpy())).float()
+
+
+def untested(prototypes: Prototypes, exemplars: Samples, tested: np.ndarray) -> Samples:
+    """The exemplars of the learnt classes that are not among the labels `tested`, if they can be left out."""
+    labels, groups = exemplars.y, _groups(exemplars)
+    has_others = np.bincount(groups)[groups] < prototypes.table.counts[labels]
+    return exemplars[(labels >= prototypes.trained) & ~np.isin(labels, tested) & has_others]
+
+
+def left_out(prototypes: Prototypes, points: np.ndarray, samples: Samples) -> np.ndarray:
+    """The similarities [samples, classes] of points that the table holds, each with its group taken out of it.
+
+    Where that leaves nothing of its class, a sample's are NaN.
+    """
+    table, labels, groups = prototypes.table, samples.y, _groups(samples)
+    own = Table.empty(points.shape[1]).added(points, groups)
+    rest = unit(table.sums[labels] - own.sums[groups])
+    similarities = similarity(points, table.directions).astype(float)
+    similarities[np.arange(len(points)), labels] = np.trunc((points * rest).sum(1) / ONE)
+    similarities[own.counts[groups] >= table.counts[labels]] = np.nan
+    return similarities
+
+
+def _groups(samples: Samples) -> np.ndarray:
+    return np.arange(len(samples)) if samples.groups is None else np.unique_inverse(samples.groups)[1]
+
+
+def _some_of_each(samples: Samples) -> Samples:
+    rows = [np.flatnonzero(samples.y == label)[:SAMPLES_A_CLASS] for label in np.unique(samples.y)]
+    return samples[np.concatenate([np.zeros(0, int), *rows])]

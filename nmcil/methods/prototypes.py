@@ -1,0 +1,99 @@
+"""The nearest mean of a few samples, on a frozen network. export/model/prototypes.py defines its integers.
+
+The network keeps one output a class, for formats that hold only a graph. A learnt class's is a linear stand-in.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from export.model.prototypes import MOST_SAMPLES, Prototypes
+from hw_sim.errors import InputError
+from nmcil.execution.network import Network, linear
+from nmcil.loop.session import Session
+from nmcil.methods.finetune import Frozen, shipped_space
+from nmcil.methods.learner import LearnerState
+from nmcil.methods.matching import Features, logits_with
+from nmcil.methods.ridge_model import PREFIX
+from nmcil.methods.ridge_sums import RidgeSums
+from nmcil.methods.space import with_others
+from nmcil.store.files import Tensors
+
+FEW_SAMPLES = 20  # of a class: too few to train on, or to spare any for a test
+PENALTY = 0.1  # of the regression that gives a stand-in beside trained classes
+
+
+class NearestMean(Frozen):
+    def learn(self) -> LearnerState:
+        before, raw, labels = self.before or self.first_state(), self.task.train.x, self.task.train.y
+        old = before.prototypes
+        assert old is not None
+        if np.bincount(labels).max() + old.table.counts.max(initial=0) > MOST_SAMPLES:
+            raise InputError(f"A prototype takes at most {MOST_SAMPLES:,} samples. Set samples_per_class.")
+        features = Features(before.network, self.inputs.form, old.space.input_step)
+        totals = features.totals(raw)
+        points = old.space.points(totals, features.steps)
+        space, table = old.space, old.table.added(points, labels)
+        if self.session.others is not None:
+            space = with_others(space, features.points(space, self.session.others), table)
+        prototypes = Prototypes(space=space, table=table, trained=old.trained)
+        state = self.with_exemplars(before)
+        network = with_stand_ins(before.network, prototypes, state, self.session)
+        left_out = features.left_out_logits(prototypes, self.task.train, totals)
+        return LearnerState(network, state, frozen=not old.trained, prototypes=prototypes, left_out=left_out)
+
+    def first_state(self) -> LearnerState:
+        extractor = self.first_extractor()
+        network = Network([extractor], linear(self.x.new_zeros(1, extractor.feature_count).float())).eval()
+        space = shipped_space(self.settings) or Features(network, self.inputs.form).fit(self.task.train)
+        return LearnerState(network, prototypes=Prototypes.empty(space))
+
+    def with_exemplars(self, before: LearnerState) -> Tensors:
+        """The old ones stay, and a class's own do not depend on the others, so that `forget` leaves no trace."""
+        old_x, old_y = before.exemplars() or (self.x[:0], self.y[:0])
+        old_groups = before.state.get("memory.groups", torch.arange(len(old_y), device=old_y.device))
+        x, y, groups, quota = [old_x], [old_y], [old_groups], self.settings.memory_per_class or FEW_SAMPLES
+        for label in self.y.unique():
+            had = int((old_y == label).sum())
+            rows = (self.y == label).nonzero()[: max(quota - had, 0), 0]
+            own = self.groups()[rows]
+            x.append(self.x[rows])
+            y.append(self.y[rows])
+            first = int(old_groups[old_y == label].max()) + 1 if had else 0
+            groups.append(first + torch.searchsorted(own.unique(), own))
+        sums = {name: tensor for name, tensor in before.state.items() if name.startswith(PREFIX)}
+        return sums | {"memory.x": torch.cat(x), "memory.y": torch.cat(y), "memory.groups": torch.cat(groups)}
+
+
+@torch.no_grad()
+def with_stand_ins(network: Network, prototypes: Prototypes, state: Tensors, session: Session) -> Network:
+    """The network with its trained outputs as they are, and a linear one for each learnt class."""
+    head, trained, space = network.classifier, prototypes.trained, prototypes.space
+    features = Features(network, session.inputs.form)
+    if not trained:  # the similarities before the point is normalised, which have the same largest one
+        directions = prototypes.table.directions / np.linalg.norm(space.projection, axis=1).max() / 2**12
+        weight = np.ldexp(directions @ space.projection, -space.exponent) * features.scales
+        return _with_head(
+            network, head.weight.new_tensor(weight), head.bias.new_tensor(-directions @ space.centre)
+        )
+    if not prototypes.learnt:
+        return network
+    # What a learnt class has over the mean of the trained outputs, by regression. Without samples, that is nothing.
+    weight, bias = (
+        each[:trained].mean(0).expand(prototypes.learnt, *each.shape[1:]) for each in head.parameters()
+    )
+    if "memory.y" in state and ((labels := state["memory.y"]) < trained).any():
+        means = session.mean_features(network.extractors, state["memory.x"], "Reading features")
+        logits = logits_with(prototypes, features, means, head(means)).to(means.device)
+        sums = RidgeSums(means.shape[1], means.device)
+        leads = logits[:, trained:] - logits[:, :trained].mean(1, keepdim=True)
+        sums.add(means, leads, 1 / labels.bincount()[labels].double())
+        solution = sums.solve(PENALTY)
+        weight, bias = weight + solution.weight.float(), bias + solution.bias.float()
+    return _with_head(
+        network, torch.cat([head.weight[:trained], weight]), torch.cat([head.bias[:trained], bias])
+    )
+
+
+def _with_head(network: Network, weight: Tensor, bias: Tensor) -> Network:
+    return Network(network.extractors, linear(weight, bias)).eval()
