@@ -18,6 +18,7 @@ import nmcil
 from nmcil.config.registry import BACKBONES, METHODS
 from nmcil.errors import UnreachableBudget
 from nmcil.show import DISPLAYS, next_steps
+from nmcil.show.listening import show_detection
 from nmcil.show.text import printable, warn
 
 
@@ -334,6 +335,26 @@ def predict(
     finish("predict", result, verbose, as_json)
 
 
+@app.command()
+def listen(
+    source: Annotated[str, Argument(metavar="RUN|FILE", help="A run or an export.")],
+    recordings: Annotated[
+        list[str] | None, Argument(metavar="RECORDING...", help="Sounds or sensor logs, or folders of them.")
+    ] = None,
+    microphone: Annotated[bool, Option("--microphone", help="Listen live, until Ctrl-C.")] = False,
+    sensitivity: Sensitivity = None,
+    task: Task = None,
+    verbose: Verbose = False,
+    as_json: Json = False,
+) -> None:
+    """Find the classes in an unbroken stream, as a device would."""
+    live = show_detection if microphone and not as_json else None
+    result = nmcil.listen(
+        source, recordings, microphone=microphone, sensitivity=sensitivity, task=task, on_detection=live
+    )
+    finish("listen", result, verbose, as_json)
+
+
 @app.command("export")
 def export(
     run: Annotated[Text, Argument(metavar="RUN|FILE", help=NEWEST)] = None,
@@ -490,11 +511,15 @@ def report(
         Text,
         Option(metavar="T", help="The device. By default one that suits the run.", autocompletion=TARGETS),
     ] = None,
+    recording: Annotated[
+        Text, Option(metavar="FILE", help="A sound or a log to draw, with its detections.")
+    ] = None,
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Write one offline HTML page about one run or several."""
-    finish("report", nmcil.report(*runs or [named(None)], out=out, target=target), verbose, as_json)
+    result = nmcil.report(*runs or [named(None)], out=out, target=target, recording=recording)
+    finish("report", result, verbose, as_json)
 
 
 @app.command()

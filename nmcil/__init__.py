@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nmcil.api.fit import fit
     from nmcil.api.inspect import inspect
     from nmcil.api.learn import learn
+    from nmcil.api.listen import listen
     from nmcil.api.listings import presets, targets
     from nmcil.api.predict import predict
     from nmcil.api.profile import profile
@@ -40,6 +41,7 @@ __all__ = [
     "forget",
     "inspect",
     "learn",
+    "listen",
     "predict",
     "presets",
     "profile",

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from export.model.answers import answer
+from export.model.format import InputFormat
 from export.model.metadata import Metadata
-from export.model.prototypes import LOGIT
+from export.model.prototypes import LOGIT, Prototypes
 from export.model.window import Listening, Slider, Window
 
 NOTHING = -1
+MOST_BLOCKS = 32  # in a window, for the sake of RAM
 SHORTEST_LESSON = 3  # blocks of sound, so that a click teaches nothing
 
 
@@ -39,7 +41,8 @@ class Detector:
         for steps in set(lengths.tolist()):
             rows = np.flatnonzero(lengths == steps)
             totals = np.stack([windows[row].totals for row in rows])
-            answers = answer(self._metadata, totals[:, :classes] / steps, totals[:, classes:], steps)
+            logits = (totals[:, :classes] / steps).astype(np.float32)
+            answers = answer(self._metadata, logits, totals[:, classes:], steps)
             labels[rows] = np.where(answers.known, answers.labels, NOTHING)
             familiarity[rows] = np.floor(answers.familiarity * LOGIT)
         found = map(self._rule.look, windows, labels.tolist(), familiarity.tolist())
@@ -117,17 +120,27 @@ def teaches(listening: Listening, window: Window, since: int) -> bool:
     return window.quiet == listening.pause and window.start >= since and is_long
 
 
-def listening_for(lasting: bool, steps: int, step_seconds: float) -> Listening:
-    """For a network that was trained on samples of so many steps. A window is as long as one of those."""
-    stride = max(round((0.3 if lasting else 0.08) / step_seconds), math.ceil(steps / 32))
+def listening_for(form: InputFormat, prototypes: Prototypes | None) -> Listening | None:
+    """None unless the input can come as a stream. A window is as long as a sample was in training."""
+    if not (form.frames and (step_seconds := form.step_seconds)):
+        return None
+    lasting = form.signal != "sound"
+    stride = max(round((0.3 if lasting else 0.08) / step_seconds), math.ceil(form.frames / MOST_BLOCKS))
 
     def blocks(seconds: float) -> int:
         return max(round(seconds / (stride * step_seconds)), 1)
 
-    window = blocks(steps * step_seconds)
-    hold = max(window // 3, 1) if lasting else blocks(0.32)
+    window = blocks(form.frames * step_seconds)
+    # Features with no centre are silent on what they were not made for, so they tell speech from noise.
+    is_selective = prototypes and not prototypes.trained and not prototypes.space.centre.any()
     return Listening(
-        lasting=lasting, stride=stride, window=window, hold=hold, pause=blocks(0.24), rise=LOGIT // 2
+        lasting=lasting,
+        stride=stride,
+        window=window,
+        hold=max(window // 3, 1) if lasting else blocks(0.32),
+        pause=blocks(0.24),
+        rise=LOGIT // 2,
+        loudness="features" if is_selective else "frames",
     )
 
 

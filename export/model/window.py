@@ -4,7 +4,7 @@ Steps are summed in blocks, and after each block the window is the sum of the la
 """
 
 from collections import deque
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -24,6 +24,7 @@ class Listening(BaseModel):
     hold: Blocks  # for which an answer has to stand
     pause: Blocks  # the quiet that ends an utterance
     rise: Annotated[int, Field(ge=0)]  # the gain in similarity that shows an utterance to be going on
+    loudness: Literal["frames", "features"] = "frames"  # what is summed to tell how loud a step is
 
 
 class Window(NamedTuple):

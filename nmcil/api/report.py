@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypedDict
 
+import numpy as np
+
 import hw_sim
 from export.atomic import write_atomically
 from export.backends import BACKENDS
+from export.model.trace import Batch
 from hw_sim.errors import InputError
 from nmcil.api.export import export
 from nmcil.api.profile import profile_run
@@ -18,16 +22,19 @@ from nmcil.data import Samples
 from nmcil.measuring.answering import answers, rule_of, unlabelled
 from nmcil.measuring.budget import MICROCONTROLLER, target_source
 from nmcil.measuring.pricing import CHIP_TARGETS, default_target, load_targets
-from nmcil.measuring.samples import choose_samples
+from nmcil.measuring.samples import SampleSet, choose_samples
+from nmcil.measuring.streams import Listener, read_streams
 from nmcil.measuring.trained import Trained, open_run
 from nmcil.methods.background import made_up, unlike
 from nmcil.show.notebook import displayed
 from nmcil.show.report.findings import SAMPLES, Findings
 from nmcil.show.report.page import render
+from nmcil.show.report.recording import Recording
 from nmcil.store.files import MANIFEST, is_report
 from nmcil.store.run import Run
 
 COUNTED_NEURONS = 2**22  # in all samples together, so that a large network is run on fewer
+DRAWN_STEPS = 1000  # of a recording: 20 seconds of sound
 
 
 class ReportResult(TypedDict):
@@ -37,13 +44,18 @@ class ReportResult(TypedDict):
 
 @displayed
 def report(
-    *runs: str | Path | Run, out: str | Path | None = None, target: str | Path | None = None
+    *runs: str | Path | Run,
+    out: str | Path | None = None,
+    target: str | Path | None = None,
+    recording: str | Path | None = None,
 ) -> ReportResult:
     """Writes one HTML page about the runs, by default the newest, to `out` or the first run's report.html.
 
     `target` is the device: by default that of the run's budget or chip, or else one that suits its neurons.
+    For a network that streams, the start of the `recording` is drawn with its spikes and its detections.
     """
-    return write_report([open_run(each) for run in runs or [None] for each in _seeds_of(run)], out, target)
+    opened = [open_run(each) for run in runs or [None] for each in _seeds_of(run)]
+    return write_report(opened, out, target, recording=recording)
 
 
 def _seeds_of(run: str | Path | Run | None) -> list[str | Path | Run | None]:
@@ -57,6 +69,7 @@ def write_report(
     out: str | Path | None = None,
     target: str | Path | None = None,
     verifications: list[VerifyResult] | None = None,
+    recording: str | Path | None = None,
 ) -> ReportResult:
     path = (
         runs[0].path / ("report.html" if len(runs) == 1 else "comparison.html") if out is None else Path(out)
@@ -65,7 +78,9 @@ def write_report(
         path /= "report.html"
     if path.exists() and not is_report(path):
         raise InputError(f"{path} already exists, and is not a report. Choose another name.")
-    findings = [_examine(*pair, target, verifications) for pair in zip(runs, _titles(runs), strict=True)]
+    findings = [
+        _examine(*pair, target, verifications, recording) for pair in zip(runs, _titles(runs), strict=True)
+    ]
     write_atomically(path, render(findings))
     return {"path": str(path), "runs": [str(run.path) for run in runs]}
 
@@ -78,7 +93,11 @@ def _titles(runs: Sequence[Run]) -> list[str]:
 
 
 def _examine(
-    run: Run, title: str, target: str | Path | None, verifications: list[VerifyResult] | None
+    run: Run,
+    title: str,
+    target: str | Path | None,
+    verifications: list[VerifyResult] | None,
+    recording: str | Path | None,
 ) -> Findings:
     trained, settings = Trained(run), run.settings
     device = hw_sim.load_target(target or target_source(run) or _likely_device(settings))
@@ -121,6 +140,26 @@ def _examine(
         profiles,
         verifications,
         spikes,
+        _listen(trained, tested, recording) if recording or run.input.step_seconds else None,
+    )
+
+
+def _listen(trained: Trained, tested: SampleSet, recording: str | Path | None) -> Recording:
+    listener = Listener(trained)
+    if recording:
+        stream = next(read_streams(recording, listener.form))
+        name, steps = Path(stream.name).name, chain.from_iterable(stream.frames)
+    else:
+        # A sample of each class in turn. An activity is repeated, so that it lasts.
+        firsts = np.unique(np.asarray(tested.labels), return_index=True)[1]
+        name, steps = None, chain.from_iterable(tested.raw[firsts.repeat(3 if listener.form.sensors else 1)])
+    frames = np.array(list(islice(steps, DRAWN_STEPS)))
+    if not len(frames):
+        raise InputError(f"{recording} is too short to draw. Give a longer recording.")
+    traces = trained.trace(Batch(listener.form.preprocess(frames)[None]), record=True).spikes
+    layers = [trace[0].reshape(len(frames), -1) for trace in traces.values()]
+    return Recording(
+        name, listener.step_seconds, frames, layers, list(listener.detect([frames])), trained.class_names
     )
 
 

@@ -79,7 +79,7 @@ def read_pieces(paths: Iterable[str | os.PathLike[str]], like: InputFormat) -> I
     """Logs, or folders of them, for a network that streams. The files of one take are joined."""
     assert like.sensors is not None
     with reading():
-        files = [file for path in paths for file in _files(Path(path).expanduser(), like)]
+        files = [file for path in paths for file in files_in(Path(path).expanduser(), like)]
         common_family(str(files[0]), files, DataOptions(), like)
         for take in group_takes(files):
             (log,), notes = read_logs([take], DataOptions(), like)
@@ -116,7 +116,7 @@ def _named(inputs: Any, like: InputFormat) -> Iterator[tuple[str, Input]]:
     for place, given in enumerate(inputs if isinstance(inputs, Iterable) and not is_one else [inputs]):
         name = "input" if is_one else f"input {place}"
         if isinstance(given, str | os.PathLike):
-            yield from ((str(file), file) for file in _files(Path(given).expanduser(), like))
+            yield from ((str(file), file) for file in files_in(Path(given).expanduser(), like))
         elif isinstance(given, Image.Image):
             yield name, given
         elif hasattr(given, "shape") or isinstance(given, list):
@@ -133,7 +133,7 @@ def _holds_numbers(given: Any) -> bool:
     return hasattr(given, "shape") and getattr(getattr(given, "dtype", None), "kind", "f") not in "OUS"
 
 
-def _files(path: Path, like: InputFormat) -> list[Path]:
+def files_in(path: Path, like: InputFormat) -> list[Path]:
     if not path.is_dir():
         return [path]
     listing = list_folder(path, like)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from export.model import OUTPUT, Model
+from export.model.detector import listening_for
 from export.model.metadata import NEWEST_FORMAT, Metadata, digest
 from export.model.trace import Batch, Trace
 from export.passes import lower
@@ -53,7 +54,8 @@ class Trained(Model):
             exact=exact,
             network_id=network_id(run, task),
             known_threshold=run.records(task)[-1]["results"].get("known_threshold"),
-            prototypes=run.prototypes(task),
+            prototypes=(prototypes := run.prototypes(task)),
+            listening=listening_for(form, prototypes),
         )
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:

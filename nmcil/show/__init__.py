@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nmcil.show import accuracy, costs, demo, exports, fitting, inspection, learning, listings
+from nmcil.show import accuracy, costs, demo, exports, fitting, inspection, learning, listening, listings
 
 # By the name of the command's function. Each takes the result, and whether to show the detail too.
 DISPLAYS: dict[str, Callable[[Mapping[str, Any], bool], None]] = {
@@ -16,6 +16,7 @@ DISPLAYS: dict[str, Callable[[Mapping[str, Any], bool], None]] = {
     "undo": learning.show_edit,
     "evaluate": accuracy.show_eval,
     "predict": accuracy.show_predict,
+    "listen": listening.show_listen,
     "export": exports.show_export,
     "verify": exports.show_verify,
     "report": exports.show_report,

@@ -35,6 +35,8 @@ def after(command: str, result: Result) -> list[str]:
             return ["nmcil", "eval", result["run"]]
         case "evaluate" | "predict" if _is_run(result["source"]):
             return ["nmcil", "export", result["source"]]
+        case "listen" if _is_run(result["source"]):
+            return _export_for(result["source"], "cortex-m4")
         case "report":
             return ["nmcil", "export", result["runs"][0]]
         case "export":

@@ -11,6 +11,7 @@ import numpy as np
 
 from export.model.answers import Answers
 from nmcil.measuring.samples import SampleSet
+from nmcil.show.report.recording import Recording
 from nmcil.store.run import Run
 
 SAMPLES = 64  # that costs and verification are taken on
@@ -42,6 +43,7 @@ class Findings:
     profiles: Sequence[Mapping[str, Any]]  # after each task
     verifications: Sequence[Mapping[str, Any]]
     spikes: dict[str, np.ndarray]  # [steps, neurons] by node, of one sample; none if it has one step
+    recording: Recording | None  # for a network that streams
 
     @cached_property
     def names(self) -> list[str]:

@@ -21,6 +21,7 @@ from nmcil.data import InputFormat
 from nmcil.data.sheet import draw_sample
 from nmcil.show.report.curve import cost_of, draw_curve
 from nmcil.show.report.findings import Findings
+from nmcil.show.report.recording import Recording, draw_recording
 
 RASTER_NEURONS = 40  # shown of each layer
 THUMBNAIL_PIXELS = 160
@@ -41,17 +42,24 @@ def picture(draw: Callable[[Axes, Any], None]) -> Callable[[Any], str | None]:
 
     @functools.wraps(draw)
     def render(model: Any) -> str | None:
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure, svg = Figure(figsize=(5, 2.7), layout="constrained"), BytesIO()
-            axes = figure.subplots()
-            draw(axes, model)
-            if not axes.has_data():
-                return None
-            figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-        return _address("svg+xml", svg)
+        return _as_svg(lambda figure: draw(figure.subplots(), model), (5, 2.7))
 
     return render
+
+
+def recording(heard: Recording) -> str | None:
+    return _as_svg(lambda figure: draw_recording(figure, heard), (10.5, 4))
+
+
+def _as_svg(draw: Callable[[Figure], None], inches: tuple[float, float]) -> str | None:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, svg = Figure(figsize=inches, layout="constrained"), BytesIO()
+        draw(figure)
+        if not any(axes.has_data() for axes in figure.axes):
+            return None
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return _address("svg+xml", svg)
 
 
 def thumbnail(sample: np.ndarray, form: InputFormat) -> str:
