@@ -374,7 +374,8 @@ def export(
     ] = None,
     bits: Annotated[Number, Option(metavar="N", help="Round the weights to integers of N bits.")] = None,
     plain: Annotated[bool, Option("--plain", help="NIR without the links that only Norse needs.")] = False,
-    streaming: Annotated[bool, Option("--streaming", help="ONNX of one step, with its membranes.")] = False,
+    streaming: Annotated[bool, Option("--streaming", help="ONNX of one step, with its state.")] = False,
+    known: Annotated[bool, Option("--known", help="ONNX with the outputs known and familiarity.")] = False,
     sensitivity: Sensitivity = None,
     dt: Dt = None,
     reset: Reset = None,
@@ -385,7 +386,13 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a task's network, or another framework's, for a framework or a device."""
-    variant: dict[str, Any] = {"name": name, "bits": bits, "plain": plain, "streaming": streaming}
+    variant: dict[str, Any] = {
+        "name": name,
+        "bits": bits,
+        "plain": plain,
+        "streaming": streaming,
+        "known": known,
+    }
     result = nmcil.export(
         named(run),
         format,

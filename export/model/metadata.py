@@ -40,6 +40,7 @@ class Header(BaseModel):
     exact: bool = False
     plain: bool = False
     streaming: bool = False
+    known: bool = False
     checksum: str = ""
 
     @property

@@ -82,6 +82,7 @@ def export(
     bits: int | None = None,
     plain: bool = False,
     streaming: bool = False,
+    known: bool = False,
     sensitivity: float | None = None,
     dt: float | None = None,
     reset: str | None = None,
@@ -98,9 +99,10 @@ def export(
     """
     opened = open_run(run) if is_run(run) else None
     format, backend = _backend(format, out, opened.settings.chip if opened else None)
-    variants = {flag: True for flag, given in {"plain": plain, "streaming": streaming}.items() if given}
+    flags = {"plain": plain, "streaming": streaming, "known": known}
+    variants = {flag: True for flag, given in flags.items() if given}
     if variants.keys() - set(backend.variants):
-        raise InputError("`plain` is for the format nir, and `streaming` for onnx. Leave it out.")
+        raise InputError("`plain` is for the format nir, and `streaming` and `known` for onnx. Leave it out.")
     if name is not None:
         if not backend.named:
             raise InputError("--name is for the format c. Leave it out.")

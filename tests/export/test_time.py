@@ -9,14 +9,12 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.firmware import needs_compiler
-from support.networks import event_format, image_format
+from support.networks import as_onnx, event_format, image_format, model_of
 from support.random_graphs import by_the_equations, event_counts, graphs_in_time
 from support.stepping import stepped
 
-from export.backends import OnnxFile
 from export.backends.c.compiler import compile_graph
-from export.model import INPUT, Model
-from export.model.metadata import Metadata
+from export.model import INPUT
 from export.model.trace import Batch
 from nmcil.execution.extractor import Extractor
 
@@ -24,19 +22,8 @@ STEPS = 10
 CUTS = st.sets(st.integers(1, STEPS - 1), max_size=3)
 
 
-def model_of(graph, steps=STEPS, form=None, **fields):
-    form = form or event_format(graph.shapes[INPUT], steps)
-    about = {"task": 1, "class_names": list("abc"), "neurons": 1, "network_id": ""}
-    return Model(graph, Metadata(time_steps=steps, input=form, **about, **fields))
-
-
-def written(backend, model, folder):
-    backend.write(model, path := folder / f"written{backend.suffix}")
-    return backend(path)
-
-
 def in_onnxruntime(graph, pieces, folder):
-    path, state = written(OnnxFile, model_of(graph, streaming=True), folder).path, None
+    path, state = as_onnx(model_of(graph, STEPS, streaming=True), folder).path, None
     for piece in pieces:
         session = onnxruntime.InferenceSession(path)  # a new one, so that only `state` carries over
         shapes = {each.name: (len(piece), *each.shape[1:]) for each in session.get_inputs()[1:]}
@@ -94,7 +81,7 @@ def test_onnx_runs_a_whole_sample_and_reads_back(tmp_path_factory, graph, steps,
         x[:] = x[:, :1]
     expected = by_the_equations(graph, x)[0]
     model = model_of(graph, steps, image_format(graph.shapes[INPUT]) if is_static else None, bits=bits)
-    file = written(OnnxFile, model, tmp_path_factory.mktemp("whole"))
+    file = as_onnx(model, tmp_path_factory.mktemp("whole"))
     batch = Batch(x[:, 0], steps) if is_static else Batch(x)
     np.testing.assert_array_equal(file.trace(batch).logits, expected.mean(1))
     np.testing.assert_array_equal(by_the_equations(file.graph, x)[0], expected)

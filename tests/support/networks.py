@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from export.model import Neuron
+from export.backends import OnnxFile
+from export.model import INPUT, Model, Neuron
+from export.model.metadata import Metadata
 from export.passes.folding import fold_norms
 from nmcil.backbones.builder import Builder
 from nmcil.config import registry
@@ -88,3 +90,15 @@ def save_run(path, network, form, names=None, samples=12):
         splits = {split: writer.save_samples(split, Samples(raw, labels)) for split in ("test", "validation")}
         writer.save_task(network, {}, {"results": results, "source": {}, **splits})
     return Run(path)
+
+
+def model_of(graph, steps, form=None, **fields):
+    """A graph of three outputs with a header. Without a `form`, it takes event frames."""
+    form = form or event_format(graph.shapes[INPUT], steps)
+    about = {"task": 1, "class_names": list("abc"), "neurons": 1, "network_id": ""}
+    return Model(graph, Metadata(time_steps=steps, input=form, **about, **fields))
+
+
+def as_onnx(model, folder):
+    OnnxFile.write(model, folder / "model.onnx")
+    return OnnxFile(folder / "model.onnx")

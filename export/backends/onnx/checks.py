@@ -18,6 +18,7 @@ OPERATIONS = {
     *("Conv", "Gemm", "MaxPool", "ReduceSum", "Flatten", "Gather", "Identity", "Cast", "Where"),
     *("Add", "Sub", "Mul", "Div", "Max", "Relu", "Floor", "Clip", "GreaterOrEqual"),
     *("Shape", "Expand", "Concat", "Slice", "Unsqueeze"),
+    *("MatMul", "ReduceMax", "ArgMax", "GatherElements", "Abs", "Sqrt", "Round"),
 }
 _PLAIN_ATTRIBUTES = AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING
 _SMALL = 16  # values of a constant that can decide a shape, such as axes

@@ -41,9 +41,21 @@ class Operations:
         self.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape]))
         return name
 
-    def output(self, name: str, value: str, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
+    def named(self, name: str, value: str) -> str:
         self.graph.node.append(helper.make_node("Identity", [value], [name]))
-        self.graph.output.append(helper.make_tensor_value_info(name, kind, ["batch", *shape]))
+        return name
+
+    def output(self, name: str, value: str, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
+        self.graph.output.append(
+            helper.make_tensor_value_info(self.named(name, value), kind, ["batch", *shape])
+        )
+
+    def shifted(self, past: str, steps: int, value: str) -> str:
+        """The last `steps` values [batch, steps, ...], without the oldest and with this one."""
+        newest = self("Unsqueeze", value, self.integers([1]))
+        if steps == 1:
+            return newest
+        return self("Concat", self("Slice", past, *map(self.integers, ([1], [steps], [1]))), newest, axis=1)
 
     def constant(self, name: str, value: np.ndarray | np.generic) -> str:
         """All of them belong to the main graph."""

@@ -37,18 +37,19 @@ class Step:
             if name not in remembering and self.values.keys() >= set(sources):
                 self.values[name] = self._node(name)
 
-    def write(self, state: State) -> str:
-        """Writes all other nodes, and gives the step's outputs. `state` becomes that of the next step."""
-        op, self.state = self.op, state
+    def write(self, state: State) -> None:
+        """Writes all other nodes. `state` becomes that of the next step."""
+        self.state = state
         for name, _, _ in self.graph.inner():
             self.values[name] = self.values.get(name) or self._node(name)
         for name, delay in self.graph.of(Delay).items():
-            past = op("Unsqueeze", self.values[self.graph.sources[name][0]], op.integers([1]))
-            if delay.steps > 1:
-                later = op("Slice", state[name, "past"], *map(op.integers, ([1], [delay.steps], [1])))
-                past = op("Concat", later, past, axis=1)
-            state[name, "past"] = past
-        return self.flat(self.graph.last)
+            (source,) = self.graph.sources[name]
+            state[name, "past"] = self.op.shifted(state[name, "past"], delay.steps, self.values[source])
+
+    def joined(self, names: list[str]) -> str:
+        """The values of these nodes, as one vector."""
+        first, *rest = map(self.flat, names)
+        return self.op("Concat", first, *rest, axis=1) if rest else first
 
     def flat(self, name: str) -> str:
         return (
