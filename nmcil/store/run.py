@@ -8,18 +8,17 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from export.model import Graph
 from export.model.prototypes import Prototypes, Space, Table
-from export.model.storing import deserialise_graph
 from hw_sim.errors import InputError
 from nmcil.config.validation import validate
 from nmcil.data import InputFormat, Samples, sample_fingerprints
 from nmcil.data.samples import join
-from nmcil.execution.network import Network, linear
-from nmcil.execution.trunk import Trunk, make_extractor
+from nmcil.execution.network import Network
+from nmcil.execution.trunk import Trunk
 from nmcil.metrics import Metrics, summarise
 from nmcil.store.files import MANIFEST, Tensors, curves, read_manifest, read_tensors
-from nmcil.store.manifest import StoredGraph, StoredPrototypes, TaskRecord
+from nmcil.store.manifest import StoredPrototypes, TaskRecord
+from nmcil.store.networks import load_graph, load_network
 from nmcil.store.samples import NO_CLASS, exemplars_in, samples_in, trained_in
 from nmcil.store.state import read_state
 
@@ -63,11 +62,12 @@ class Run:
     def network(self, task: int | None = None) -> Network:
         """The network after the task, on the CPU and in eval mode. It takes `input.preprocess(samples)`."""
         record = self.records(task)[-1]
-        trunk = Trunk(self._graph(record["trunk"]), self.settings.cache_mb) if "trunk" in record else None
-        extractors = [
-            make_extractor(self._graph(each), record["time_steps"], trunk) for each in record["extractors"]
-        ]
-        return Network(extractors, linear(**read_tensors(self.path, record["classifier"]))).eval()
+        trunk = (
+            Trunk(load_graph(self.path, record["trunk"]), self.settings.cache_mb)
+            if "trunk" in record
+            else None
+        )
+        return load_network(self.path, record, trunk)
 
     def test_samples(self, task: int | None = None) -> Samples:
         """The raw test samples of every task up to this one."""
@@ -97,10 +97,6 @@ class Run:
 
     def _integers(self, file: str) -> dict[str, Any]:
         return {name: tensor.long().numpy() for name, tensor in read_tensors(self.path, file).items()}
-
-    def _graph(self, entry: StoredGraph) -> Graph:
-        tensors = read_tensors(self.path, entry["file"])
-        return deserialise_graph(entry["graph"], {name: tensor.numpy() for name, tensor in tensors.items()})
 
     def require_finished(self) -> None:
         if self.tasks < self.manifest["planned_tasks"]:

@@ -14,9 +14,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from export.atomic import drafting, remove
-from export.model import Graph
 from export.model.prototypes import Prototypes
-from export.model.storing import serialise_graph
 from hw_sim.errors import InputError
 from nmcil.data import Samples
 from nmcil.data.samples import compact
@@ -24,7 +22,8 @@ from nmcil.execution.network import Network
 from nmcil.metrics import summarise
 from nmcil.store import files
 from nmcil.store.files import CURVES, MANIFEST, METRICS, TENSORS, Tensors, write_tensors
-from nmcil.store.manifest import Manifest, StoredGraph, StoredPrototypes, TaskRecord
+from nmcil.store.manifest import Manifest, StoredPrototypes, TaskRecord
+from nmcil.store.networks import save_graph, save_network
 from nmcil.store.samples import to_tensors
 from nmcil.store.state import difference, read_state
 
@@ -84,16 +83,12 @@ class Writer:
         if prototypes:
             record["prototypes"] = self._save_prototypes(prototypes)
         if network.trunk:
-            record["trunk"] = self._save_graph(network.trunk.graph)
+            record["trunk"] = save_graph(self.path, network.trunk.graph)
         if features:
             record["features"] = [[self._save_features(part) for part in parts] for parts in features]
         earlier = read_state(self.path, [task["state"] for task in self.manifest["tasks"]])
-        record = record | {
-            "time_steps": network.time_steps,
-            "extractors": [self._save_graph(extractor.graph()) for extractor in network.extractors],
-            "classifier": write_tensors(self.path, "classifier", network.classifier.state_dict()),
-            "state": write_tensors(self.path, "state", difference(state, earlier)),
-        }
+        record |= save_network(self.path, network)
+        record["state"] = write_tensors(self.path, "state", difference(state, earlier))
         self.commit(self.manifest | {"tasks": [*self.manifest["tasks"], record]})
         self.drop_checkpoints()
 
@@ -118,11 +113,6 @@ class Writer:
             "table": save("table", dict(prototypes.table)),
             "trained": prototypes.trained,
         }
-
-    def _save_graph(self, graph: Graph) -> StoredGraph:
-        entries, arrays = serialise_graph(graph)
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return {"graph": entries, "file": write_tensors(self.path, "extractor", tensors)}
 
     def tidy(self) -> None:
         """Removes the tensor files that a failure or a replaced network has left unnamed."""

@@ -16,8 +16,10 @@ from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network
 from nmcil.loop.optimiser import silent_network
 from nmcil.loop.session import Session
+from nmcil.methods.background import made_up_for_threshold
 from nmcil.methods.learner import LearnerState
 from nmcil.methods.matching import Features, logits_with, untested
+from nmcil.metrics import known_threshold
 from nmcil.store.samples import exemplars_in
 
 
@@ -57,6 +59,22 @@ class HeldOut:
         device = network.classifier.weight.device
         for extractor, parts in zip(network.extractors, features, strict=False):
             self._features[extractor] = {index: part.to(device) for index, part in enumerate(parts)}
+
+    def known_threshold(
+        self, network: Network, session: Session, seen: list[Samples], others: np.ndarray
+    ) -> float:
+        """From these samples or, without any, from those `seen` in training. `others` are raw, and of no class."""
+        held_out = join(self.parts)
+        kept = join([held_out, *seen])
+
+        def familiarities(raw: np.ndarray) -> np.ndarray:
+            return HeldOut([Samples(raw, np.zeros(len(raw), int))]).logits(network, session).amax(1).numpy()
+
+        own = self.logits(network, session).amax(1).numpy() if held_out else familiarities(kept.x)
+        nothing = made_up_for_threshold(
+            session.inputs.form, kept, session.settings.background_samples, len(held_out)
+        )
+        return known_threshold(own, familiarities(nothing), familiarities(others), bool(held_out))
 
     def accuracy(
         self, network: Network, session: Session, prototypes: Prototypes | None = None

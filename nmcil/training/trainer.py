@@ -23,10 +23,9 @@ from nmcil.loop.inputs import Inputs
 from nmcil.loop.processes import Processes
 from nmcil.loop.session import Session
 from nmcil.loop.tasks import Task
-from nmcil.methods.background import made_up, made_up_for_threshold, unlike
+from nmcil.methods.background import made_up, unlike
 from nmcil.methods.learner import LearnerState
 from nmcil.methods.matching import MOST_FEATURES, prototypes_of
-from nmcil.metrics import known_threshold
 from nmcil.progress import progress_bars
 from nmcil.store.files import Tensors, read_tensors, with_prefix_removed
 from nmcil.store.manifest import DataSource, TaskRecord
@@ -127,15 +126,20 @@ class Trainer:
                     "background", Samples(session.others, np.zeros(0, int))
                 )
 
-        def nothing() -> np.ndarray:
-            state = self.learnt.state if self.learnt else {}
-            known = join([task.train, *([exemplars_in(state)] if "memory.y" in state else [])])
-            return unlike(form, made_up(form, known.x, settings.background_samples), known)
-
-        if settings.background_samples:
-            session.nothing = cache(nothing)
-        session.all_others = self.others
+        state = self.learnt.state if self.learnt else {}
+        self.give_nothing(session, [task.train, *([exemplars_in(state)] if "memory.y" in state else [])])
         return record
+
+    def give_nothing(self, session: Session, known: list[Samples]) -> None:
+        """The user's samples of no class, and made-up ones that are unlike the `known`."""
+        form, session.all_others = self.run.input, self.others
+
+        def nothing() -> np.ndarray:
+            samples = join(known)
+            return unlike(form, made_up(form, samples.x, self.settings.background_samples), samples)
+
+        if self.settings.background_samples:
+            session.nothing = cache(nothing)
 
     def require_prototypes(self) -> None:
         """Gives the trained classes their rows, for learnt ones to compete with."""
@@ -210,19 +214,12 @@ class Trainer:
             return self.threshold if learnt.table.trained else None
         if "known_threshold" in learnt.notes:
             return None
-        network, held_out = learnt.network, join(self.validation.parts)
         seen = (
             [exemplars_in(learnt.state)] if learnt.exemplars() else [trained[:MOST_SEEN]] if trained else []
         )
-        if not (kept := join([held_out, *seen])):
+        if not any([*self.validation.parts, *seen]):
             return self.threshold
-
-        def familiarities(raw: np.ndarray) -> np.ndarray:
-            return HeldOut([Samples(raw, np.zeros(len(raw), int))]).logits(network, session).amax(1).numpy()
-
-        own = self.validation.logits(network, session).amax(1).numpy() if held_out else familiarities(kept.x)
-        nothing = made_up_for_threshold(self.run.input, kept, self.settings.background_samples, len(held_out))
-        return known_threshold(own, familiarities(nothing), familiarities(self.others), bool(held_out))
+        return self.validation.known_threshold(learnt.network, session, seen, self.others)
 
     def _checkpoint(self, key: str) -> Tensors:
         """Empty unless there is one of this task, this data and these settings."""
