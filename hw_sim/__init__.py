@@ -9,12 +9,13 @@ if TYPE_CHECKING:
     from hw_sim.chip.target import Target, list_targets, load_target
     from hw_sim.graph.reading import read_graph
     from hw_sim.profiling import Profile, profile
-    from hw_sim.simulation import Simulation, simulate
+    from hw_sim.simulation import Simulation, Simulator, simulate
 
 __all__ = [
     "InputError",
     "Profile",
     "Simulation",
+    "Simulator",
     "Target",
     "list_targets",
     "load_target",
@@ -28,7 +29,7 @@ _MODULES = {
     "chip.target": ("Target", "list_targets", "load_target"),
     "graph.reading": ("read_graph",),
     "profiling": ("Profile", "profile"),
-    "simulation": ("Simulation", "simulate"),
+    "simulation": ("Simulation", "Simulator", "simulate"),
 }
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from hw_sim.graph.network import Network
+from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.nodes import Node
 
 COUNTS = ("spikes", "synaptic_ops", "macs", "neuron_updates")
@@ -25,7 +25,7 @@ class LayerCounts:
     firing_rate: float | None  # spikes a neuron and step; None for a node that cannot fire
 
 
-def list_layers(network: Network, counts: Counts) -> list[LayerCounts]:
+def list_layers(network: FlatGraph, counts: Counts) -> list[LayerCounts]:
     return [
         LayerCounts(
             node.name,

@@ -17,12 +17,12 @@ from hw_sim.chip.target import Target, load_target
 from hw_sim.chip.traffic import MeshLayout, Reading, TrafficMeter
 from hw_sim.chip.wiring import build_wiring
 from hw_sim.counts import COUNTS, Counts, list_layers
-from hw_sim.engine.program import Program
+from hw_sim.engine.plan import Plan
 from hw_sim.engine.run import Execution
 from hw_sim.engine.signals import Signal
 from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
 from hw_sim.errors import InputError
-from hw_sim.graph.network import Network, build_network
+from hw_sim.graph.flat import FlatGraph, flatten_graph
 from hw_sim.graph.nodes import Node
 from hw_sim.graph.step_hint import suggest_step
 
@@ -61,22 +61,22 @@ def profile(
     if isinstance(batches, np.ndarray):
         raise InputError("`batches` must hold arrays of samples. Pass [inputs] for one batch.")
     chosen = _load_targets(targets)
-    network = build_network(graph)
+    network = flatten_graph(graph)
     checked = (check_batch(network, inputs, steps) for inputs in batches)
     if (first := next(checked, None)) is None:
         raise InputError("There are no samples to profile. Give at least one.")
-    program = Program(network, dt, first.analog, sanafe_rules=step_rules == "sanafe")
-    wiring = cache(partial(build_wiring, program))
+    plan = Plan(network, dt, first.analog, sanafe_rules=step_rules == "sanafe")
+    wiring = cache(partial(build_wiring, plan))
     estimates = [
-        Estimate(t, program, wiring(t.graded_spikes) if t.cores_per_chip and not network.baseline else None)
+        Estimate(t, plan, wiring(t.graded_spikes) if t.cores_per_chip and not network.baseline else None)
         for t in chosen
     ]
     metered = {estimate: estimate.layout for estimate in estimates if estimate.layout}
 
     counts: Counts = Counter()
     outputs, all_steps = [], 0
-    work = partial(_measure, program, list(metered.values()))
-    for piece_counts, average, readings in in_pieces(program, chain([first], checked), work):
+    work = partial(_measure, plan, list(metered.values()))
+    for piece_counts, average, readings in in_pieces(plan, chain([first], checked), work):
         counts.update(piece_counts)
         outputs.append(average.means())
         all_steps += average.steps * len(outputs[-1])
@@ -86,7 +86,7 @@ def profile(
     samples = sum(map(len, outputs))
     means = defaultdict(float, {key: amount / samples for key, amount in counts.items()})
     layers = [asdict(layer) for layer in list_layers(network, counts)]
-    chip_steps = all_steps / samples + program.lag
+    chip_steps = all_steps / samples + plan.lag
     mean_outputs = np.concatenate(outputs)
     return Profile(
         mean_outputs,
@@ -99,7 +99,7 @@ def profile(
     )
 
 
-def _warnings(network: Network, counts: Counts, outputs: np.ndarray, dt: float | None) -> list[str]:
+def _warnings(network: FlatGraph, counts: Counts, outputs: np.ndarray, dt: float | None) -> list[str]:
     spiking = [node for node in network.nodes if node.spiking]
     silent = [node for node in spiking if not counts[node, "spikes"]]
     constant = (outputs == outputs[0]).all() if len(outputs) > 1 else not outputs.any()
@@ -137,16 +137,14 @@ class _Average:
 
 
 def _measure(
-    program: Program, layouts: list[MeshLayout], piece: InputBatch
+    plan: Plan, layouts: list[MeshLayout], piece: InputBatch
 ) -> tuple[Counts, _Average, list[Reading]]:
     inputs, steps = piece.inputs, piece.steps
-    average = _Average(program.network.output, len(inputs), steps)
-    if program.sanafe_rules:  # go on without input until the last layer has received the last step
+    average = _Average(plan.network.output, len(inputs), steps)
+    if plan.sanafe_rules:  # go on without input until the last layer has received the last step
         inputs = np.broadcast_to(inputs, (len(inputs), steps, inputs.shape[2]))
-        inputs, steps = np.pad(inputs, ((0, 0), (0, program.lag), (0, 0))), steps + program.lag
-    meters = [
-        TrafficMeter(layout, len(inputs), steps, pipelined=not program.sanafe_rules) for layout in layouts
-    ]
-    execution = Execution(program, [average, *meters])
+        inputs, steps = np.pad(inputs, ((0, 0), (0, plan.lag), (0, 0))), steps + plan.lag
+    meters = [TrafficMeter(layout, len(inputs), steps, pipelined=not plan.sanafe_rules) for layout in layouts]
+    execution = Execution(plan, [average, *meters])
     execution.play(inputs, steps)
     return execution.counts, average, [meter.read() for meter in meters]

@@ -15,8 +15,8 @@ import hw_sim
 from benchmarks.measure import interleaved, print_table, spread
 from hw_sim.chip.estimate import Estimate
 from hw_sim.chip.wiring import build_wiring
-from hw_sim.engine.program import Program
-from hw_sim.graph.network import build_network
+from hw_sim.engine.plan import Plan
+from hw_sim.graph.flat import flatten_graph
 
 LOIHI = hw_sim.load_target("loihi")
 NETWORKS = {  # width, blocks, samples
@@ -31,9 +31,9 @@ def speed(width, blocks, samples, rounds):
     graph = resnet(width, blocks, grid=None)
     images = random_images(graph, samples)
     set_firing_rate(graph, images[:1], 0.1, steps=4)
-    program = Program(build_network(graph), DT, analog_input=True)
+    plan = Plan(flatten_graph(graph), DT, analog_input=True)
     work = {
-        "map": lambda: Estimate(LOIHI, program, build_wiring(program, graded_spikes=False)),
+        "map": lambda: Estimate(LOIHI, plan, build_wiring(plan, graded_spikes=False)),
         "profile": lambda: hw_sim.profile(graph, [images], dt=DT, steps=4, targets=[LOIHI]),
     }
     seconds, fit = interleaved(work, rounds), work["map"]().fit
@@ -73,9 +73,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
-    headings = ["Network", "Neurons", "Cores", "Fewest possible", "Mapping, s", "Samples", "Whole profile, s"]
+    headings = [
+        "FlatGraph",
+        "Neurons",
+        "Cores",
+        "Fewest possible",
+        "Mapping, s",
+        "Samples",
+        "Whole profile, s",
+    ]
     print_table(headings, [[name, *speed(*settings, rounds)] for name, settings in NETWORKS.items()])
     print("Pairs are the mapper / filling the cores in order.\n")
     print_table(
-        ["Network", "Cores", "Packets a sample", "Energy, µJ"], [saving(8, 16), saving(8, 28), saving(16, 20)]
+        ["FlatGraph", "Cores", "Packets a sample", "Energy, µJ"],
+        [saving(8, 16), saving(8, 28), saving(16, 20)],
     )

@@ -13,30 +13,30 @@ from export.model.checks import MAX_DELAY
 from export.model.nodes import Constant
 from export.passes.rewriting import across_channels
 from export.passes.thresholds import scaled, share_thresholds
-from hw_sim.engine.program import Program
+from hw_sim.engine.plan import Plan
+from hw_sim.engine.rules import Rule, Values
 from hw_sim.errors import InputError
-from hw_sim.graph.extensions import subtracts
-from hw_sim.graph.network import Network
+from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.nodes import MATRICES, POOLS, Node
 
 RESERVED = (INPUT, "output", "join")
 MAX_WRITTEN_OUT = 2**26  # weights of a matrix that stands for another node
 
 
-def import_nir(network: Network, dt: float | None) -> Graph:
+def import_nir(network: FlatGraph, dt: float | None) -> Graph:
     """Nodes keep their names. One that has no counterpart is refused by name."""
-    nodes = Program(network, dt, analog_input=False).nodes  # checks dt against every node
-    importer = _Importer(Graph(_without_batch(network.input.shape)), nodes, np.float32(dt or 1))
-    for node in nodes[1:]:
+    importer = _Importer(Plan(network, dt, analog_input=False))
+    for node in importer.plan.nodes[1:]:
         importer.add(node)
     importer.close_loops()
     return share_thresholds(importer.graph.finish(importer.names[network.output]))
 
 
 class _Importer:
-    def __init__(self, graph: Graph, nodes: list[Node], dt: np.float32) -> None:
-        self.graph, self.dt, self.names = graph, dt, {nodes[0]: INPUT}
-        self.uses = Counter(source for node in nodes for source in (*node.sources, *node.late_sources))
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.names = plan, {plan.network.input: INPUT}
+        self.graph = Graph(_without_batch(plan.network.input.shape))
+        self.uses = Counter(source for node in plan.nodes for source in (*node.sources, *node.late_sources))
         self.loops: dict[str, Node] = {}  # each delay that waits for its source, and the node that it feeds
         self.shared: set[str] = set()  # what several nodes take as their input
 
@@ -59,7 +59,7 @@ class _Importer:
         elif isinstance(op, nir.Scale):
             x = self.scaled(node, name, x, node.values("scale"))
         elif node.neurons:
-            neuron, gain = _neuron(node, self.dt, self.graph.shapes[x])
+            neuron, gain = _neuron(node, self.plan.neurons[node].rule, self.graph.shapes[x])
             x = self.graph.add(name, neuron, self.scaled(node, f"{name}_gain", x, gain))
         self.names[node] = x
         if self.uses[node] > 1:
@@ -85,7 +85,7 @@ class _Importer:
 
     def delayed(self, node: Node, name: str) -> str:
         """One delay for each length that occurs. Where there are several, each lets only its own values through."""
-        steps = np.rint(node.values("delay") / self.dt).astype(int)
+        steps = self.plan.delays[node].steps
         if steps.max() > MAX_DELAY:
             raise _refusal(node, f"delays by more than {MAX_DELAY} steps")
         if not np.ptp(steps):
@@ -126,36 +126,23 @@ class _Importer:
         return self.graph.add(name, across_channels(np.diag(by_channel[:, 0]), shape), x)
 
 
-def _neuron(node: Node, dt: np.float32, shape: Shape) -> tuple[Neuron, np.ndarray]:
-    """Forward Euler gives v = decay * v + gain * x. The gain goes into the threshold or, as given back, the input."""
-    op, values = node.op, node.values
+def _neuron(node: Node, rule: Rule, shape: Shape) -> tuple[Neuron, np.ndarray]:
+    """Our neurons have no gain. It goes into the threshold or, as given back, into the input."""
 
-    def constant(each: np.ndarray) -> Constant:
-        return each.reshape(shape) if np.ptp(each) else float(each[0])
+    def constant(each: Values) -> Constant:
+        return np.reshape(each, shape) if np.ptp(each) else float(np.max(each))
 
-    if isinstance(op, nir.Threshold):
-        neuron, gain, threshold = Neuron(decay=0), np.ones(node.size, np.float32), values("threshold")
-    else:
-        neuron, gain, rest = Neuron(decay=1), dt * values("r"), np.zeros(1, np.float32)
-        if hasattr(op, "v_leak"):
-            rate, rest = dt / values("tau_mem" if hasattr(op, "tau_mem") else "tau"), values("v_leak")
-            neuron, gain = Neuron(decay=constant(np.maximum(1 - rate, 0))), rate * values("r")
-        if hasattr(op, "tau_syn"):
-            rate = dt / values("tau_syn")
-            neuron = replace(neuron, synaptic_decay=constant(np.maximum(1 - rate, 0)))
-            gain = gain * rate * values("w_in")
-        if (rest != (values("v_reset") if node.spiking else 0)).any():
-            raise _refusal(node, "rests at another voltage than it starts over from")
-        if np.allclose(gain, 1, rtol=1e-6, atol=0):  # r = tau / dt, but for rounding
-            gain = np.ones_like(gain)
-        if not node.spiking:
-            return replace(neuron, kind="integrator"), gain
-        threshold = values("v_threshold") - rest
-        if subtracts(op):  # without a leak, the delay makes no difference
-            neuron = replace(neuron, reset="delayed" if np.min(neuron.decay) < 1 else "subtract")
-    if (threshold <= 0).any():
+    neuron = Neuron(decay=constant(rule.decay), synaptic_decay=constant(rule.synaptic_decay))
+    gain = np.full(node.size, rule.gain * rule.synaptic_gain, np.float32)
+    if np.any(rule.rest != (node.values("v_reset") if hasattr(node.op, "v_reset") else 0)):
+        raise _refusal(node, "rests at another voltage than it starts over from")
+    if not node.spiking:
+        return replace(neuron, kind="integrator"), gain
+    if rule.subtract:  # without a leak, the delay makes no difference
+        neuron = replace(neuron, reset="delayed" if np.min(rule.decay) < 1 else "subtract")
+    if np.any(rule.threshold <= rule.rest):
         raise _refusal(node, "has a threshold at or under its resting voltage")
-    threshold = np.nextafter(threshold, np.float32(np.inf))  # NIR fires on >, and we on >=
+    threshold = np.nextafter(rule.threshold - rule.rest, np.float32(np.inf))  # NIR fires on >, and we on >=
     if (gain <= 0).any():
         return neuron, gain / threshold
     return replace(neuron, threshold=constant(threshold / gain)), np.ones_like(gain)

@@ -1,24 +1,28 @@
 """Synapses in other forms."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from export.model import Conv, Dense, Graph, Node
+from export.model import Conv, Delay, Dense, Graph, Neuron, Node
 from export.passes.rewriting import rewrite
 
 
 def dense_as_conv(graph: Graph) -> Graph:
-    """Each dense layer on a map becomes a kernel that covers the map, so that what follows is a 1x1 map."""
-
-    def convert(new: Graph, name: str, node: Node, sources: list[str]) -> str | None:
-        if not isinstance(node, Dense) or len(shape := new.shapes[sources[0]]) != 3:
-            return None
-        return new.add(
-            name, Conv(node.weight.reshape(-1, *shape), node.bias, (max(shape[1:]),) * 2), *sources
-        )
-
-    return rewrite(graph, convert)
+    """For a graph whose input is a map. Each dense layer becomes a kernel that covers its own, and gives a 1x1 map."""
+    maps = {name: (*shape, 1, 1)[:3] for name, shape in graph.shapes.items()}
+    nodes: dict[str, Node] = {}
+    for name, node, sources in graph.inner():
+        if isinstance(node, Dense):
+            shape = maps[sources[0]]
+            nodes[name] = Conv(node.weight.reshape(-1, *shape), node.bias, (max(shape[1:]),) * 2)
+        elif isinstance(node, Delay):
+            nodes[name] = replace(node, shape=maps[name])
+        elif isinstance(node, Neuron):
+            arrays: dict[str, Any] = {key: values.reshape(maps[name]) for key, values in node.arrays.items()}
+            nodes[name] = replace(node, **arrays)
+    return graph.replaced(nodes)
 
 
 def square_kernels(graph: Graph) -> Graph:

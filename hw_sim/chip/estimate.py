@@ -21,7 +21,7 @@ from hw_sim.chip.support import Support
 from hw_sim.chip.target import Target, load_target
 from hw_sim.chip.traffic import MeshLayout, Reading
 from hw_sim.chip.wiring import Wiring
-from hw_sim.engine.program import Program
+from hw_sim.engine.plan import Plan
 from hw_sim.graph.nodes import Node
 
 _HOST = "cmos45"
@@ -30,9 +30,9 @@ _NO_FIT: dict[str, Any] = dict.fromkeys(("cores", "chips", "fits", "fill", "chip
 
 
 class Estimate:
-    def __init__(self, target: Target, program: Program, wiring: Wiring | None) -> None:
+    def __init__(self, target: Target, plan: Plan, wiring: Wiring | None) -> None:
         """`wiring` is for a target with cores."""
-        self.target, self.program, self.wiring = target, program, wiring
+        self.target, self.plan, self.wiring = target, plan, wiring
         self.fit: Fit | None = None
         self.layout: MeshLayout | None = None
         self._events: Counter[tuple[Node, str]] = Counter()
@@ -40,9 +40,9 @@ class Estimate:
         if wiring and target.layer_cores:
             self.fit = map_layers(wiring, target.layer_cores)
         elif wiring and target.recurrent_core:
-            self.fit = map_recurrent(program.network, wiring, target.recurrent_core)
+            self.fit = map_recurrent(plan.network, wiring, target.recurrent_core)
         elif wiring and target.cores:
-            mapping = map_network(program.network, wiring, target)
+            mapping = map_network(plan.network, wiring, target)
             self.fit = mapping.fit
             if target.mesh:
                 self.layout = MeshLayout(wiring, mapping, target.mesh, target.cores.per_chip)
@@ -54,7 +54,7 @@ class Estimate:
 
     def to_json(self, counts: PerSample, samples: int, steps: float) -> dict[str, Any]:
         """`steps` is how many a sample takes on a chip, the delay from layer to layer included."""
-        target, program = self.target, self.program
+        target, plan = self.target, self.plan
         events = {key: amount / samples for key, amount in self._events.items()}
         bill, fit, on_host = self._bill(counts, events), self._fit_json(), self._on_host()
         latency = target.step_us * 1e-6 * steps if target.step_us else None
@@ -69,25 +69,25 @@ class Estimate:
             "energy_j": bill.total if bill else None,
             "latency_s": latency,
             "breakdown": bill.by_purpose() if bill else None,
-            "layer_energy_j": bill.by_layer(program.network.nodes) if bill else None,
+            "layer_energy_j": bill.by_layer(plan.network.nodes) if bill else None,
             "events": _by_event(events) if self.layout else None,
             "static": {
                 "power_w": power,
                 "energy_j": None if power is None or not latency else power * latency,
             },
             "host": _host_share(sum(counts[node, "macs"] for node in on_host)),
-            "non_spiking": {"macs": baseline_macs(program), "baselines": bill.baselines}
+            "non_spiking": {"macs": baseline_macs(plan), "baselines": bill.baselines}
             if bill and bill.baselines
             else None,
             "cores_per_chip": target.cores_per_chip,
             **fit,
-            **Support(target, program, self.wiring, on_host).to_json(),
+            **Support(target, plan, self.wiring, on_host).to_json(),
             "sources": self._sources(),
             "leaves_out": list(target.leaves_out),
         }
-        if target.processor and any(counts[node, "multiplied_ops"] for node in program.nodes):
+        if target.processor and any(counts[node, "multiplied_ops"] for node in plan.nodes):
             estimate["leaves_out"].append(_PAID_ONCE)
-        return self._as_baseline(estimate, bill, counts) if program.network.baseline else estimate
+        return self._as_baseline(estimate, bill, counts) if plan.network.baseline else estimate
 
     def _as_baseline(self, estimate: dict[str, Any], bill: Bill | None, counts: PerSample) -> dict[str, Any]:
         """A ReLU network is not mapped, and only its MACs are priced."""
@@ -96,11 +96,11 @@ class Estimate:
         blank: dict[str, Any] = {key: value if key in kept else None for key, value in estimate.items()}
         if not (bill and bill.baselines):
             return blank | {"sources": [], "leaves_out": ["All of it: this target has no price for a MAC"]}
-        bill = price_baseline(bill.baselines, self.program, counts)
+        bill = price_baseline(bill.baselines, self.plan, counts)
         return blank | {
             "energy_j": bill.total,
             "breakdown": bill.by_purpose(),
-            "layer_energy_j": bill.by_layer(self.program.network.nodes),
+            "layer_energy_j": bill.by_layer(self.plan.network.nodes),
             "non_spiking": estimate["non_spiking"],
             "sources": estimate["sources"],
             "leaves_out": [*estimate["leaves_out"], "The cost of finding and skipping the zeros"],
@@ -110,9 +110,9 @@ class Estimate:
         if self.target.mesh:
             return price_mesh(self.target.mesh, events)
         if self.target.operations:
-            return price_operations(self.target.operations, self.program, counts)
+            return price_operations(self.target.operations, self.plan, counts)
         if self.target.processor:
-            return price_processor(self.target.processor, self.program, counts)
+            return price_processor(self.target.processor, self.plan, counts)
         return None
 
     def _fit_json(self) -> dict[str, Any]:
@@ -126,9 +126,7 @@ class Estimate:
         if self.target.processor or self.target.firmware:
             return []
         folded = self.wiring.on_chip if self.wiring and not self.target.operations else set()
-        return [
-            n for n in self.program.nodes if n.weights and self.program.takes_analog(n) and n not in folded
-        ]
+        return [n for n in self.plan.nodes if n.weights and self.plan.takes_analog(n) and n not in folded]
 
     def _sources(self) -> list[dict[str, Any]]:
         sources = [source.model_dump() for source in self.target.sources]

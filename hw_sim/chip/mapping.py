@@ -8,7 +8,7 @@ from hw_sim.chip.fit import BrokenLimit, Fit
 from hw_sim.chip.target import CoreLimits, Target
 from hw_sim.chip.tiling import Block, Tiler, Tiling
 from hw_sim.chip.wiring import Connection, Population, Wiring
-from hw_sim.graph.network import Network
+from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.nodes import CONVOLUTIONS
 
 _OPEN_CORES = 4  # the latest cores, which may still take a small block
@@ -29,7 +29,7 @@ class Mapping:
         return self.block_cores[population][np.ix_(*blocks)].transpose(2, 0, 1).ravel()
 
 
-def map_network(network: Network, wiring: Wiring, target: Target) -> Mapping:
+def map_network(network: FlatGraph, wiring: Wiring, target: Target) -> Mapping:
     """Use as many cores as it takes. A limit that a lone neuron breaks is reported and set aside."""
     assert target.cores
     tiler = Tiler(target.cores, target.weight_bits)
@@ -83,7 +83,7 @@ def _pack(
     return block_cores, layers, np.array(taken, np.int64).reshape(-1, len(limits))
 
 
-def _broken_by_ports(network: Network, cores: CoreLimits) -> list[BrokenLimit]:
+def _broken_by_ports(network: FlatGraph, cores: CoreLimits) -> list[BrokenLimit]:
     ports = (
         (network.input, "chip_inputs", cores.chip_inputs),
         (network.output, "chip_outputs", cores.chip_outputs),

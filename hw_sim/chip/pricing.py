@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from hw_sim.chip.target import Arithmetic, Mesh, Operations, Processor
-from hw_sim.engine.program import Program
+from hw_sim.engine.plan import Plan
 from hw_sim.graph.nodes import Node
 
 PICO = 1e-12
@@ -69,14 +69,14 @@ def price_mesh(mesh: Mesh, events: PerSample) -> Bill:
     return bill
 
 
-def price_operations(prices: Operations, program: Program, counts: PerSample) -> Bill:
+def price_operations(prices: Operations, plan: Plan, counts: PerSample) -> Bill:
     bill = Bill()
-    for node in program.nodes:
+    for node in plan.nodes:
         bill.add(node, "synapses", counts[node, "synaptic_ops"] * prices.synaptic_op_pj)
         if prices.neuron_update_pj is not None:
             bill.add(node, "neurons", counts[node, "neuron_updates"] * prices.neuron_update_pj)
     if prices.twin_mac_pj is not None:
-        baseline = baseline_macs(program) * prices.twin_mac_pj * PICO
+        baseline = baseline_macs(plan) * prices.twin_mac_pj * PICO
         varying = bill.by_purpose()["synapses"]
         bill.baselines.append(
             _baseline("flat", baseline, baseline, _break_even(baseline, bill.total, varying, counts))
@@ -84,52 +84,52 @@ def price_operations(prices: Operations, program: Program, counts: PerSample) ->
     return bill
 
 
-def price_processor(processor: Processor, program: Program, counts: PerSample) -> Bill:
+def price_processor(processor: Processor, plan: Plan, counts: PerSample) -> Bill:
     """In float32, with nothing in registers but a MAC's running sum. docs/targets.md has the formulas."""
     bill, varying = Bill(), 0.0
     add, multiply = processor.fp32.add_pj, processor.fp32.multiply_pj
-    for node in program.nodes:
+    for node in plan.nodes:
         weight, given, own = _accesses(processor, node, value_bytes=4)
         operations, macs, updates = (counts[node, name] for name in ("graded_ops", "macs", "neuron_updates"))
         event_arithmetic = operations * add + counts[node, "multiplied_ops"] * multiply
         event_memory = operations * (weight + 2 * own) + counts[node, "graded_spikes"] * 2 * own
-        leaky = node in program.neurons and program.neurons[node].traits.leaky
+        leaky = node in plan.neurons and bool(set(plan.neurons[node].decays) - {0, 1})
         bill.add(node, "synapses", event_arithmetic)
         bill.add(node, "macs", macs * (add + multiply))
         bill.add(node, "neurons", updates * (add + multiply if leaky else add))
         bill.add(node, "memory", event_memory + macs * (weight + given) + updates * 2 * own)
         varying += (event_arithmetic + event_memory) * PICO
     for name, arithmetic, value_bytes in (("fp32", processor.fp32, 4), ("int8", processor.int8, 1)):
-        computing, memory = _baseline_joules(processor, arithmetic, value_bytes, program)
+        computing, memory = _baseline_joules(processor, arithmetic, value_bytes, plan)
         rate = _break_even(computing + memory, bill.total, varying, counts)
         bill.baselines.append(_baseline(name, computing + memory, computing, rate))
     return bill
 
 
-def price_baseline(baselines: list[Baseline], program: Program, counts: PerSample) -> Bill:
+def price_baseline(baselines: list[Baseline], plan: Plan, counts: PerSample) -> Bill:
     """For a graph that is a non-spiking baseline itself: each MAC at the mean price of the first of these."""
-    dense = max(baseline_macs(program), 1)
+    dense = max(baseline_macs(plan), 1)
     whole, arithmetic = baselines[0]["energy_j"] / dense / PICO, baselines[0]["arithmetic_j"] / dense / PICO
     bill = Bill(baselines=baselines)
-    for node in program.nodes:
+    for node in plan.nodes:
         bill.add(node, "macs", counts[node, "macs"] * arithmetic)
         bill.add(node, "memory", counts[node, "macs"] * (whole - arithmetic))
     return bill
 
 
-def baseline_macs(program: Program) -> int:
+def baseline_macs(plan: Plan) -> int:
     """One step of the same graph, with no input skipped for being zero."""
-    return sum(program.dense_operations(node) for node in program.nodes)
+    return sum(plan.dense_operations(node) for node in plan.nodes)
 
 
 def _baseline_joules(
-    processor: Processor, arithmetic: Arithmetic, value_bytes: int, program: Program
+    processor: Processor, arithmetic: Arithmetic, value_bytes: int, plan: Plan
 ) -> tuple[float, float]:
     memory = 0.0
-    for node in program.nodes:
+    for node in plan.nodes:
         weight, given, own = _accesses(processor, node, value_bytes)
-        memory += program.dense_operations(node) * (weight + given) + node.neurons * own
-    return baseline_macs(program) * (arithmetic.add_pj + arithmetic.multiply_pj) * PICO, memory * PICO
+        memory += plan.dense_operations(node) * (weight + given) + node.neurons * own
+    return baseline_macs(plan) * (arithmetic.add_pj + arithmetic.multiply_pj) * PICO, memory * PICO
 
 
 def _accesses(processor: Processor, node: Node, value_bytes: int) -> list[float]:

@@ -8,10 +8,10 @@ import numpy as np
 from hw_sim.chip.fit import BrokenLimit, Fit
 from hw_sim.chip.target import RecurrentCore
 from hw_sim.chip.wiring import Population, Wiring
-from hw_sim.graph.network import Network
+from hw_sim.graph.flat import FlatGraph
 
 
-def map_recurrent(network: Network, wiring: Wiring, core: RecurrentCore) -> Fit:
+def map_recurrent(network: FlatGraph, wiring: Wiring, core: RecurrentCore) -> Fit:
     layers = [population for population in wiring.populations if not population.is_input]
     # An output neuron sends nothing on, and has no synapse from the input.
     hidden = [p for p in layers if p.outgoing or any(link.source.is_input for link in p.incoming)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from hw_sim.chip.target import Target
 from hw_sim.chip.wiring import Wiring
-from hw_sim.engine.program import Program
+from hw_sim.engine.plan import Plan
 from hw_sim.graph.extensions import MaxPool2d
 from hw_sim.graph.nodes import POOLS, Node
 
@@ -39,7 +39,7 @@ _LEAKS = {"constant": "can only subtract a constant", "none": "have no leak"}
 class Support:
     """Of the features that a network needs: those that the chip lacks, and those that its file does not mention."""
 
-    def __init__(self, target: Target, program: Program, wiring: Wiring | None, on_host: list[Node]) -> None:
+    def __init__(self, target: Target, plan: Plan, wiring: Wiring | None, on_host: list[Node]) -> None:
         self.unsupported: list[dict[str, Any]] = []
         self.unverified: list[str] = []
         if target.processor or target.firmware:
@@ -49,18 +49,18 @@ class Support:
             abilities |= {"analog_input": True, "analog_layers": True, "several_spikes": True}
         elif target.has_energy and abilities["analog_input"] is not False:
             abilities["analog_input"] = True  # the host is priced
-        if abilities["analog_input"] and not (target.graded_spikes or program.network.baseline):
-            hosted = on_host or ([program.network.input] if program.analog_input else [])
+        if abilities["analog_input"] and not (target.graded_spikes or plan.network.baseline):
+            hosted = on_host or ([plan.network.input] if plan.analog_input else [])
             self._report("analog_input", hosted, _HOSTED, blocks=False)
-        needs = _needs(program, wiring)
+        needs = _needs(plan, wiring)
         for feature in (feature for feature in _LACKS if needs[feature]):
             if abilities[feature] is None:
                 self.unverified.append(feature)
             elif not abilities[feature]:
                 self._report(feature, needs[feature], _LACKS[feature])
-        if not program.network.baseline:
-            self._check_leak(target, program)
-            self._check_weights(target, [n for n in program.synapses if n.weights and n not in on_host])
+        if not plan.network.baseline:
+            self._check_leak(target, plan)
+            self._check_weights(target, [n for n in plan.synapses if n.weights and n not in on_host])
 
     def to_json(self) -> dict[str, Any]:
         blocked = any(each["blocks"] for each in self.unsupported)
@@ -77,9 +77,9 @@ class Support:
                 {"feature": feature, "layers": layers, "message": message, "blocks": blocks}
             )
 
-    def _check_leak(self, target: Target, program: Program) -> None:
+    def _check_leak(self, target: Target, plan: Plan) -> None:
         def decaying(suspect: Callable[[float], bool]) -> list[Node]:
-            return [n for n, neurons in program.neurons.items() if any(map(suspect, neurons.traits.decays))]
+            return [n for n, neurons in plan.neurons.items() if any(map(suspect, neurons.decays))]
 
         leaky = decaying(lambda decay: decay != 1)
         if target.leak in _LEAKS:
@@ -105,49 +105,50 @@ class Support:
             self._report("weight_precision", too_fine, message, blocks=False)
 
 
-def _needs(program: Program, wiring: Wiring | None) -> dict[str, list[Node]]:
+def _needs(plan: Plan, wiring: Wiring | None) -> dict[str, list[Node]]:
     """The nodes that need each ability."""
-    network, needs = program.network, defaultdict(list)
+    network, needs = plan.network, defaultdict(list)
     if network.baseline:
-        return defaultdict(list, analog_layers=list(program.neurons))
-    on_chip = wiring.on_chip if wiring else {n for n in program.synapses if not program.takes_analog(n)}
-    early = _before_any_neuron(program) if program.analog_input else set()
-    for node in program.nodes:
+        return defaultdict(list, analog_layers=list(plan.neurons))
+    on_chip = wiring.on_chip if wiring else {n for n in plan.synapses if not plan.takes_analog(n)}
+    early = _before_any_neuron(plan) if plan.analog_input else set()
+    for node in plan.nodes:
         sources = [*node.sources, *node.late_sources]
         hosted = node in early and not node.neurons
         wanted = {
-            "analog_input": node is network.input and program.analog_input,
+            "analog_input": node is network.input and plan.analog_input,
             "analog_layers": node.type == "ReLU"
             or (node is not network.output and any(s.neurons and not s.spiking for s in sources))
-            or (node in program.synapses and node.weights and node not in on_chip and not hosted),
-            "analog_output": node is network.output and program.takes_analog(node),
+            or (node in plan.synapses and node.weights and node not in on_chip and not hosted),
+            "analog_output": node is network.output and plan.takes_analog(node),
             "bias": not hosted and np.any(getattr(node.op, "bias", 0)),
             "max_pooling": not hosted and isinstance(node.op, MaxPool2d),
             "pooled_currents": not hosted and isinstance(node.op, POOLS) and any(s.weights for s in sources),
-            "delays": node in program.delays and np.any(program.delays[node].lags),
+            "delays": node in plan.delays and plan.delays[node].longest,
             "loops": node.late_sources,
         }
-        if node in program.neurons:
-            traits = program.neurons[node].traits
+        if node in plan.neurons:
+            neurons, rule = plan.neurons[node], plan.neurons[node].rule
+            sets_voltage, to_rest = node.spiking and not rule.subtract, np.all(rule.reset == rule.rest)
             wanted |= {
-                "zero_reset": traits.reset == "zero",
-                "subtracting_reset": traits.reset == "subtract",
-                "other_reset": traits.reset == "other",
+                "zero_reset": sets_voltage and to_rest,
+                "subtracting_reset": rule.subtract,
+                "other_reset": sets_voltage and not to_rest,
                 "several_spikes": node.max_spikes > 1,
-                "synaptic_filter": traits.filtered,
-                "unfiltered_input": not traits.filtered,
-                "floor": traits.floored,
-                "varied_neurons": traits.varied,
+                "synaptic_filter": neurons.filtered,
+                "unfiltered_input": not neurons.filtered,
+                "floor": np.isfinite(rule.floor),
+                "varied_neurons": neurons.varied,
             }
         for feature in (feature for feature, needed in wanted.items() if needed):
             needs[feature].append(node)
     return needs
 
 
-def _before_any_neuron(program: Program) -> set[Node]:
+def _before_any_neuron(plan: Plan) -> set[Node]:
     """The nodes that a host can compute from the input alone."""
     early: set[Node] = set()
-    for node in program.nodes:
+    for node in plan.nodes:
         if not (node.neurons or node.late_sources) and early.issuperset(node.sources):
             early.add(node)
     return early

@@ -9,7 +9,7 @@ from functools import cached_property
 import nir
 import numpy as np
 
-from hw_sim.engine.program import Program
+from hw_sim.engine.plan import Plan
 from hw_sim.graph.geometry import Grid, Window, join
 from hw_sim.graph.limits import MAX_EDGES, check_limit
 from hw_sim.graph.nodes import CONVOLUTIONS, MATRICES, POOLS, Node
@@ -115,23 +115,23 @@ class Wiring:
         return {node for target in self.populations for link in target.incoming for node in link.path}
 
 
-def build_wiring(program: Program, graded_spikes: bool) -> Wiring:
-    first, last = program.network.input, program.network.output
-    senders = {node for node in program.nodes if node.spiking or (node.neurons and graded_spikes)}
-    if graded_spikes or not program.analog_input:
+def build_wiring(plan: Plan, graded_spikes: bool) -> Wiring:
+    first, last = plan.network.input, plan.network.output
+    senders = {node for node in plan.nodes if node.spiking or (node.neurons and graded_spikes)}
+    if graded_spikes or not plan.analog_input:
         senders.add(first)
-    feeds = {node: _paths_into(node) for node in program.nodes if not isinstance(node.op, _FOLDED)}
-    on_chip = {n for n in program.synapses if n.weights and all(path[0] in senders for path in feeds[n])}
+    feeds = {node: _paths_into(node) for node in plan.nodes if not isinstance(node.op, _FOLDED)}
+    on_chip = {n for n in plan.synapses if n.weights and all(path[0] in senders for path in feeds[n])}
 
     paths: dict[Node, list[tuple[Node, ...]]] = {}
     for node, arriving in feeds.items():
         direct = [path for path in arriving if path[0] in senders and node.neurons]
         weighted = [(*early, *path) for path in arriving if path[0] in on_chip for early in feeds[path[0]]]
-        if node.neurons or node in senders or (weighted and (node is last or node in program.synapses)):
+        if node.neurons or node in senders or (weighted and (node is last or node in plan.synapses)):
             paths[node] = direct + weighted
     check_limit("the number of paths between layers", sum(map(len, paths.values())), MAX_EDGES)
 
-    populations = {n: Population(n, n.input_grid, program.depths[n], is_input=n is first) for n in paths}
+    populations = {n: Population(n, n.input_grid, plan.depths[n], is_input=n is first) for n in paths}
     for node, target in populations.items():
         for source, *between in paths[node]:
             connection = _connect(populations[source], target, tuple(between))

@@ -14,8 +14,8 @@ import numpy as np
 from hw_sim.devices.speck_core import Events, SimulatedCore
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import Neuron
+from hw_sim.graph.flat import flatten_graph
 from hw_sim.graph.geometry import Grid
-from hw_sim.graph.network import build_network
 from hw_sim.graph.nodes import Node
 
 
@@ -48,7 +48,7 @@ def simulate_events(
     An event's spikes cross the whole network before the next event enters. Where branches merge, the spikes
     that one input event caused arrive branch by branch.
     """
-    network = build_network(graph)
+    network = flatten_graph(graph)
     if network.recurrent:
         raise InputError("The network has a loop, which can stall Speck. Use a feed-forward one.")
     layers = [node for node in network.nodes if node.neurons]

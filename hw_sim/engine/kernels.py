@@ -26,7 +26,20 @@ from hw_sim.graph.geometry import LANES
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
-DECAY, GAIN, DRIFT, THRESHOLD, RESET, REST = range(6)  # the rows of a neuron's parameters
+# The fields of a `Rule`, in the order in which `integrate` takes them
+CONSTANTS = (
+    "decay",
+    "gain",
+    "drift",
+    "floor",
+    "threshold",
+    "reset",
+    "rest",
+    "unit",
+    "synaptic_decay",
+    "synaptic_gain",
+)
+DECAY, GAIN, DRIFT, FLOOR, THRESHOLD, RESET, REST, UNIT, SYNAPTIC_DECAY, SYNAPTIC_GAIN = range(len(CONSTANTS))
 
 
 @kernel
@@ -176,25 +189,25 @@ def pool(
 @kernel
 def integrate(
     currents: np.ndarray,
-    parameters: np.ndarray,
-    voltages: np.ndarray,
-    from_rest: bool,
+    constants: np.ndarray,
     subtract: bool,
+    most: int,
     resolution: float,
+    state: np.ndarray,
+    from_rest: bool,
     spikes: np.ndarray,
     idle: np.ndarray,
     trace: np.ndarray,
 ) -> None:
-    """Step v = decay * v + gain * current + drift; where v > threshold, fire and reset.
+    """Step a `Rule` whose neurons fire `most` times a step at most.
 
-    The reset sets the voltage to its parameter or, with `subtract`, lowers it by that.
-    `currents` is [steps or 1, samples, slots] and `voltages` [samples, slots]. `parameters` [n, 6, LANES]
-    repeats along the slots. A `resolution` above zero truncates the decayed voltage to its multiples.
-    It writes `spikes` [steps, samples, bytes] and, unless they are empty, the voltages to `trace` and the
-    neurons with neither a voltage nor an input to `idle`. A current that got nothing is still -0.0.
+    `currents` is [steps or 1, samples, slots]. `constants` [n, CONSTANTS, LANES] repeats along the slots. A
+    `resolution` above zero truncates the decayed voltage to its multiples. `state` is that of a `Response`.
+    It writes `spikes` [steps, samples, bytes] and, unless they are empty, what the neurons send to `trace` and
+    those with neither a voltage nor an input to `idle`. A current that got nothing is still -0.0.
     """
-    samples, slots = voltages.shape
-    zero, unit, units = splat(0.0), splat(resolution), splat(1 / resolution)
+    rows, samples, slots = state.shape
+    zero, limit, fine, coarse = splat(0.0), splat(most), splat(resolution), splat(1 / resolution)
     for sample in range(samples):
         for step in range(len(spikes)):
             source = ((step % len(currents)) * samples + sample) * slots
@@ -202,72 +215,32 @@ def integrate(
             own = 0
             for block in range(slots // LANES):
                 slot = sample * slots + block * LANES
-                voltage = load(parameters, own + REST * LANES) if resting else load(voltages, slot)
-                current = load(currents, source + block * LANES)
+                voltage = load(constants, own + REST * LANES) if resting else load(state, slot)
+                current = given = load(currents, source + block * LANES)
+                if rows == 2:
+                    current = zero if resting else load(state, samples * slots + slot)
+                    current = current * load(constants, own + SYNAPTIC_DECAY * LANES)
+                    current = current + given * load(constants, own + SYNAPTIC_GAIN * LANES)
+                    store(state, samples * slots + slot, current)
                 if len(idle):
-                    idle[step, sample, unsigned(block)] = equal(voltage, zero) & negative_zero(current)
-                voltage = voltage * load(parameters, own + DECAY * LANES)
+                    at_rest = equal(voltage, zero) & equal(current, zero)
+                    idle[step, sample, unsigned(block)] = at_rest & negative_zero(given)
+                voltage = voltage * load(constants, own + DECAY * LANES)
                 if resolution:
-                    voltage = truncate(voltage * units) * unit
-                voltage = voltage + current * load(parameters, own + GAIN * LANES)
-                voltage = voltage + load(parameters, own + DRIFT * LANES)
-                fired = greater(voltage, load(parameters, own + THRESHOLD * LANES))
-                spikes[step, sample, unsigned(block)] = fired
-                reset = load(parameters, own + RESET * LANES)
-                store(voltages, slot, where(fired, voltage - reset if subtract else reset, voltage))
-                if len(trace):
-                    store(trace, step * samples * slots + slot, voltage)
-                own += 6 * LANES
-                if own == parameters.size:
-                    own = 0
-
-
-@kernel
-def follow_rule(
-    currents: np.ndarray,
-    rule: tuple[float, float, float, float],
-    floors: np.ndarray,
-    drop: float,
-    synaptic: np.ndarray,
-    voltages: np.ndarray,
-    spikes: np.ndarray,
-    idle: np.ndarray,
-    trace: np.ndarray,
-) -> None:
-    """Step an `extensions.Neuron`. `rule` is its decay, synaptic decay, threshold and most spikes.
-
-    Each spike subtracts `drop`, and a drop of 0 stands for a reset to zero.
-    `floors` repeats along the slots, and `synaptic` is empty without a filter. `trace` takes the spike counts,
-    or the voltages of a neuron that cannot fire. The rest is as in `integrate`.
-    """
-    samples, slots = voltages.shape
-    decay, synaptic_decay, threshold, most = splat(rule[0]), splat(rule[1]), splat(rule[2]), splat(rule[3])
-    zero = splat(0.0)
-    for sample in range(samples):
-        for step in range(len(spikes)):
-            source = ((step % len(currents)) * samples + sample) * slots
-            own = 0
-            for block in range(slots // LANES):
-                slot = sample * slots + block * LANES
-                voltage, current = load(voltages, slot), load(currents, source + block * LANES)
-                untouched = equal(voltage, zero) & negative_zero(current)
-                if len(synaptic):
-                    current = load(synaptic, slot) * synaptic_decay + current
-                    store(synaptic, slot, current)
-                if len(idle):
-                    idle[step, sample, unsigned(block)] = untouched & equal(current, zero)
-                voltage, floor = voltage * decay + current, load(floors, own)
+                    voltage = truncate(voltage * coarse) * fine
+                voltage = voltage + current * load(constants, own + GAIN * LANES)
+                voltage = voltage + load(constants, own + DRIFT * LANES)
+                floor, reset = load(constants, own + FLOOR * LANES), load(constants, own + RESET * LANES)
                 sent = voltage = where(greater(floor, voltage), floor, voltage)
-                if rule[3]:
-                    sent = voltage / threshold
-                    sent = where(greater(sent, zero), sent, zero)
-                    sent = truncate(where(greater(sent, most), most, sent))
-                    fired = greater(sent, zero)
-                    spikes[step, sample, unsigned(block)] = fired
-                    voltage = voltage - sent * splat(drop) if drop else where(fired, zero, voltage)
-                store(voltages, slot, voltage)
+                fired = greater(voltage, load(constants, own + THRESHOLD * LANES))
+                spikes[step, sample, unsigned(block)] = fired
+                if most > 1:
+                    sent = voltage / load(constants, own + UNIT * LANES)
+                    sent = truncate(where(fired, where(greater(sent, limit), limit, sent), zero))
+                    reset = reset * sent
+                store(state, slot, where(fired, voltage - reset if subtract else reset, voltage))
                 if len(trace):
                     store(trace, step * samples * slots + slot, sent)
-                own += LANES
-                if own == len(floors):
+                own += len(CONSTANTS) * LANES
+                if own == constants.size:
                     own = 0

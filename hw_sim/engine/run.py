@@ -1,13 +1,14 @@
-"""Running a few samples through a program, node by node and several steps at a time."""
+"""Running a few samples through a graph, node by node and several steps at a time."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
-from hw_sim.engine.program import Program
+from hw_sim.engine.neurons import Past
+from hw_sim.engine.plan import Plan
 from hw_sim.engine.signals import Signal, scratch
 from hw_sim.engine.synapses import OperationCounts
 from hw_sim.graph.geometry import aligned
@@ -34,61 +35,75 @@ class _Deferred:
         return self.signal.steps
 
 
+@dataclass
+class State:
+    """All that some samples carry from one step to the next, by the names of the nodes. Empty, it is rest."""
+
+    layout: tuple = ()  # by which a caller's state is checked, since the kernels trust its shapes
+    neurons: dict[str, np.ndarray] = field(default_factory=dict)
+    delays: dict[str, Past] = field(default_factory=dict)
+    sent: dict[str, Signal] = field(default_factory=dict)  # in the stretch before
+
+    def copy(self) -> "State":
+        neurons = {name: state.copy() for name, state in self.neurons.items()}  # only these change in place
+        return State(self.layout, neurons, dict(self.delays), dict(self.sent))
+
+
 class Execution:
-    """The state of a few samples. `counts` is keyed by (node, name of the count).
+    """A few samples on their way. `counts` is keyed by (node, name of the count).
 
     Beside the four public counts it holds what a target pays that takes n events as one graded spike:
     `graded_spikes`, `graded_ops`, and the `multiplied_ops` among those, where n is above one.
     """
 
-    def __init__(self, program: Program, watchers: Sequence[Watcher]) -> None:
-        self.program, self.watchers = program, watchers
+    def __init__(self, plan: Plan, watchers: Sequence[Watcher], state: State | None = None) -> None:
+        """A `state` is started from and carried on. Without one, it starts from rest and keeps none."""
+        self.plan, self.watchers = plan, watchers
+        self._state, self._keeps_state = state or State(), state is not None
         self.counts: Counter[tuple[Node, str]] = Counter()
         self._find_idle = any(watcher.needs_idle for watcher in watchers)
-        self._memory: dict[Node, Any] = {}  # voltages, and the past of delays
-        self._sent: dict[Node, Signal] = {}  # in the stretch before
         self._signals: dict[Node, Signal | _Deferred] = {}
 
     def play(self, inputs: np.ndarray, steps: int) -> None:
         """Run inputs [samples, steps, size]. One step of input stands for all of them."""
         self._samples = len(inputs)
-        stretch = self.program.piece(steps)[1]
-        first = self.program.network.input
+        stretch = self.plan.piece(steps)[1]
+        first = self.plan.network.input
         for start in range(0, steps, stretch):
             self._steps = range(start, min(start + stretch, steps))
-            self._has_next = self._steps.stop < steps
+            self._has_next = self._keeps_state or self._steps.stop < steps
             given = inputs if inputs.shape[1] == 1 else inputs[:, start : start + stretch]
             self._send(first, Signal(first.grid, values=first.grid.pack(given.swapaxes(0, 1))))
-            for node in self.program.nodes:
+            for node in self.plan.nodes:
                 if node is not first:
                     self._advance(node)
-            self._sent |= {
-                node: self._computed(self._signals[node]) for node in self.program.recurrent_sources
+            self._state.sent |= {
+                node.name: self._computed(self._signals[node]) for node in self.plan.recurrent_sources
             }
 
     def _advance(self, node: Node) -> None:
-        program = self.program
-        if node in program.neurons:
+        plan = self.plan
+        if node in plan.neurons:
             self._integrate(node)
-        elif node in program.synapses:
+        elif node in plan.synapses:
             deferred = _Deferred(node, self._input(node))
-            self._signals[node] = deferred if node in program.fused else self._computed(deferred)
-        elif node in program.pools:
-            self._signals[node] = program.pools[node](self._input(node))
-        elif node in program.scales:
-            self._scale(node, self._input(node).dense(), program.scales[node])
-        elif node in program.delays:
+            self._signals[node] = deferred if node in plan.fused else self._computed(deferred)
+        elif node in plan.pools:
+            self._signals[node] = plan.pools[node](self._input(node))
+        elif node in plan.scales:
+            self._scale(node, self._input(node).dense(), plan.scales[node])
+        elif node in plan.delays:
             values = self._input(node).dense()
             values = np.broadcast_to(values, (len(self._steps), *values.shape[1:]))
-            delayed = program.delays[node](values, self._steps.start, self._memory.get(node))
-            self._signals[node], self._memory[node] = delayed
+            pasts = self._state.delays
+            self._signals[node], pasts[node.name] = plan.delays[node](values, pasts.get(node.name))
         else:
             self._send(node, self._input(node))
 
     def _integrate(self, node: Node) -> None:
         arriving = self._arriving(node)
         for source, signal in arriving:
-            if isinstance(signal, Signal) and source not in self.program.analog:  # an identity shortcut
+            if isinstance(signal, Signal) and source not in self.plan.analog:  # an identity shortcut
                 operations = (
                     OperationCounts(signal.count(), 0, 0)
                     if signal.values is None
@@ -96,10 +111,10 @@ class Execution:
                 )
                 self._count_events(node, operations, signal.steps)
         currents = self._sum(node, [signal for _, signal in arriving], reuse=True)
-        response = self.program.neurons[node](
-            currents, len(self._steps), self._memory.get(node), self._has_next, self._find_idle
+        response = self.plan.neurons[node](
+            currents, len(self._steps), self._state.neurons.get(node.name), self._has_next, self._find_idle
         )
-        self._memory[node] = response.voltages
+        self._state.neurons[node.name] = response.state
         self._count(node, "neuron_updates", node.neurons * self._samples, 1)
         if node.spiking:
             spikes = response.signal.count()
@@ -109,7 +124,7 @@ class Execution:
 
     def _scale(self, node: Node, values: np.ndarray, scale: np.ndarray) -> None:
         met = values[..., scale != 0]
-        if self.program.takes_analog(node):
+        if self.plan.takes_analog(node):
             self._count(node, "macs", int(np.count_nonzero(met)), len(values))
         else:
             self._count_events(node, OperationCounts.of(met.astype(np.float32)), len(values))
@@ -119,8 +134,9 @@ class Execution:
         for watcher in self.watchers:
             watcher.see(node, self._steps, signal, idle)
         self._signals[node] = signal
-        if self.program.sanafe_rules:
-            self._signals[node], self._sent[node] = signal.shifted(self._sent.get(node)), signal
+        if self.plan.sanafe_rules:
+            sent = self._state.sent
+            self._signals[node], sent[node.name] = signal.shifted(sent.get(node.name)), signal
 
     def _count(self, node: Node, name: str, amount: int, steps: int) -> None:
         """Count work that was done for `steps` steps: for all, or once for a signal that never changes."""
@@ -132,10 +148,9 @@ class Execution:
         self._count(node, "multiplied_ops", operations.multiplied, steps)
 
     def _arriving(self, node: Node) -> list[tuple[Node, Signal | _Deferred]]:
-        arriving = [(source, self._signals[source]) for source in node.sources]
-        return arriving + [
-            (source, self._sent[source]) for source in node.late_sources if source in self._sent
-        ]
+        sent = self._state.sent
+        late = [(source, sent[source.name]) for source in node.late_sources if source.name in sent]
+        return [(source, self._signals[source]) for source in node.sources] + late
 
     def _input(self, node: Node) -> Signal:
         parts = [signal for _, signal in self._arriving(node)]
@@ -169,8 +184,8 @@ class Execution:
         return Signal(part.node.grid, values=totals)
 
     def _transmit(self, part: _Deferred, totals: np.ndarray, overwrite: bool) -> None:
-        analog = self.program.takes_analog(part.node)
-        operations = self.program.synapses[part.node].add_to(totals, part.signal, overwrite, analog)
+        analog = self.plan.takes_analog(part.node)
+        operations = self.plan.synapses[part.node].add_to(totals, part.signal, overwrite, analog)
         if analog:
             self._count(part.node, "macs", operations.met, part.steps)
         else:

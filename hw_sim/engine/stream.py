@@ -13,10 +13,10 @@ import numba
 import numpy as np
 from joblib import cpu_count
 
-from hw_sim.engine.program import Program
+from hw_sim.engine.plan import Plan
 from hw_sim.errors import InputError
+from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.limits import MAX_EVENTS
-from hw_sim.graph.network import Network
 
 Result = TypeVar("Result")
 _MAX_STEPS = 10**7
@@ -32,7 +32,7 @@ class InputBatch:
         return self.inputs.dtype.kind == "f"
 
 
-def check_batch(network: Network, inputs: np.ndarray, steps: int | None) -> InputBatch:
+def check_batch(network: FlatGraph, inputs: np.ndarray, steps: int | None) -> InputBatch:
     if steps is not None and not (isinstance(steps, Integral) and 1 <= steps <= _MAX_STEPS):
         raise InputError(
             f"The number of steps must be a whole number from 1 to {_MAX_STEPS:,}, not {steps!r}."
@@ -56,7 +56,7 @@ def check_batch(network: Network, inputs: np.ndarray, steps: int | None) -> Inpu
 
 
 def in_pieces(
-    program: Program, batches: Iterable[InputBatch], work: Callable[[InputBatch], Result]
+    plan: Plan, batches: Iterable[InputBatch], work: Callable[[InputBatch], Result]
 ) -> Iterator[Result]:
     """Apply `work` to a few samples at a time on every core, and give the results in order.
 
@@ -66,11 +66,11 @@ def in_pieces(
     under_way: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for batch in batches:
-            if batch.analog != program.analog_input:
+            if batch.analog != plan.analog_input:
                 raise InputError(
                     "Some batches hold events (integers) and some analog values (floats). Use one."
                 )
-            samples = program.piece(batch.steps)[0]
+            samples = plan.piece(batch.steps)[0]
             for start in range(0, len(batch.inputs), samples):
                 # A copy, since the caller may fill the same array with its next batch.
                 piece = InputBatch(batch.inputs[start : start + samples].copy(), batch.steps)

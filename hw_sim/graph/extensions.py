@@ -21,15 +21,16 @@ class Neuron(nir.NIRNode):
 
     The reset "delayed" subtracts threshold / decay, which is the threshold after the next step's leak.
     An `integrator` stops after the second line, and sends u. A `relu` sends max(x, 0), and has no memory.
+    A constant is one number, or an array of the shape.
     """
 
     shape: tuple[int, ...]
     kind: Literal["lif", "relu", "integrator"] = "lif"
-    decay: float = 0.5
-    threshold: float = 1.0
+    decay: float | np.ndarray = 0.5
+    threshold: float | np.ndarray = 1.0
     reset: Literal["zero", "subtract", "delayed"] = "zero"
     max_spikes: int = 1
-    synaptic_decay: float = 0.0
+    synaptic_decay: float | np.ndarray = 0.0
     floor: float | None = None
 
     def __post_init__(self) -> None:

@@ -21,6 +21,7 @@ SPIKING = (nir.IF, nir.LIF, nir.CubaLIF, nir.Threshold)
 NEURONS = (*SPIKING, nir.I, nir.LI, nir.CubaLI, Neuron)
 WIRES = (nir.Input, nir.Output, nir.Flatten, nir.ir.graph.Identity)
 ELEMENTWISE = (*NEURONS, nir.Scale, nir.Delay)
+_CLAMP = "snnTorch writes such a one for a learnt beta or alpha from 1 up, so clamp those to 0.999 and export again"
 _NEURON_TYPES = {"lif": "LIF", "relu": "ReLU", "integrator": "LI"}
 
 
@@ -224,18 +225,25 @@ class Node:
     def _fit_neuron(self, op: Neuron) -> None:
         self.shape = declared_shape(self.name, op) or self.input_shape
         self.expect(self.shape)
-        numbers = ["decay", "synaptic_decay", "threshold", "max_spikes"]
-        if op.floor is not None:
-            numbers.append("floor")
-        if any(self._array(name).ndim for name in numbers):
-            raise self.error("takes one number for each parameter, not an array")
-        resets = ("zero", "subtract", "delayed") if op.decay else ("zero", "subtract")
+        for name in [
+            "decay",
+            "synaptic_decay",
+            "threshold",
+            "max_spikes",
+            *([] if op.floor is None else ["floor"]),
+        ]:
+            if self._array(name).shape not in ((), () if name in ("max_spikes", "floor") else self.shape):
+                raise self.error(f"has mismatched shapes: its {name} is {np.shape(getattr(op, name))}")
+        resets = ("zero", "subtract", "delayed") if np.all(op.decay) else ("zero", "subtract")
         demands = {
             "kind": (op.kind in _NEURON_TYPES, "lif, relu or integrator"),
             "reset": (op.reset in resets, "zero or subtract, or delayed with a decay above 0"),
-            "decay": (0 <= op.decay <= 1, "from 0 to 1"),
-            "synaptic_decay": (0 <= op.synaptic_decay <= 1, "from 0 to 1"),
-            "threshold": (np.float32(op.threshold) > 0, "above 0"),
+            "decay": (0 <= np.min(op.decay) <= np.max(op.decay) <= 1, "from 0 to 1"),
+            "synaptic_decay": (
+                0 <= np.min(op.synaptic_decay) <= np.max(op.synaptic_decay) <= 1,
+                "from 0 to 1",
+            ),
+            "threshold": (np.float32(np.min(op.threshold)) > 0, "above 0"),
             "max_spikes": (1 <= op.max_spikes <= MAX_EVENTS and op.max_spikes % 1 == 0, "a count from 1"),
         }
         for name, (met, demand) in demands.items():
@@ -251,7 +259,9 @@ class Node:
                 self.shape = values.shape
             least = _unrepeated(values).min()
             if parameter.startswith("tau") and least <= 0:
-                raise self.error(f"has a {parameter} of {least:g}. A time constant must be positive")
+                raise self.error(
+                    f"has a {parameter} of {least:g}. A time constant must be positive. {_CLAMP}"
+                )
             if parameter == "delay" and least < 0:
                 raise self.error(f"has a delay of {least:g}. A delay cannot be negative")
 

@@ -8,9 +8,9 @@ import nir
 import numpy as np
 
 from hw_sim.errors import InputError
+from hw_sim.graph.flat import flatten_graph
 from hw_sim.graph.hdf5 import Entries, GroupReader
 from hw_sim.graph.limits import MAX_EDGES, MAX_NEURONS, MAX_NODE_VALUES, check_limit
-from hw_sim.graph.network import build_network
 from hw_sim.graph.nodes import NEURONS, repeats_to
 
 _PARAMETERS = {  # the arrays whose values decide no shape
@@ -26,7 +26,7 @@ def read_graph(path: str | Path) -> nir.NIRGraph:
         raise InputError(f"There is no file {path}. Give the path of a .nir file.")
     try:
         graph = _read(path)
-        network = build_network(graph)
+        network = flatten_graph(graph)
     except InputError as error:
         raise InputError(f"{path}: {error.args[0]}") from None
     # nir's own inference would fill these in, but it refuses grouped and non-square convolutions.
@@ -48,7 +48,7 @@ def _read(path: Path) -> nir.NIRGraph:
             outline = _outline(reader.entries, reader)
             _check_sizes(outline)
             # A graph whose parameters have their shapes, and take no memory, meets most limits and mismatches.
-            build_network(nir.dict2NIRNode(_filled(outline, _stand_in)))
+            flatten_graph(nir.dict2NIRNode(_filled(outline, _stand_in)))
             return nir.dict2NIRNode(_filled(outline, reader.read))
     except InputError:
         raise

@@ -3,7 +3,7 @@
 import nir
 import numpy as np
 
-from hw_sim.graph.network import Network
+from hw_sim.graph.flat import FlatGraph
 
 # For time constants that come with r = 1. Norse 1.1 multiplies them by its own step of 1e-3.
 _USUAL_STEPS = {
@@ -15,7 +15,7 @@ _USUAL_STEPS = {
 _MOST_STEPS = 500  # in a plausible time constant
 
 
-def suggest_step(network: Network) -> str:
+def suggest_step(network: FlatGraph) -> str:
     """A sentence for the user, or nothing for a graph without NIR's neurons."""
     taus, scaled, unit_gains = [], [], []
     for op in (node.op for node in network.nodes):

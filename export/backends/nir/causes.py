@@ -23,7 +23,7 @@ def known_causes(peer: str, graph: nir.NIRGraph, dt: float) -> list[str]:
             causes.append("nir's shape check refuses grouped and non-square convolutions")
         else:
             causes += by_node(node, dt)
-    if peer == "Norse" and is_late_in_norse(graph):
+    if peer == "Norse" and _is_late_in_norse(graph):
         causes.append("it runs nodes depth first, so a branch arrives one step late")
     looped = {source for source, target in graph.edges if (target, source) in graph.edges}
     if peer == "snnTorch" and looped:
@@ -40,7 +40,7 @@ def leaves(graph: nir.NIRNode) -> list[nir.NIRNode]:
     return [leaf for node in graph.nodes.values() for leaf in leaves(node)]
 
 
-def is_late_in_norse(graph: nir.NIRGraph) -> bool:
+def _is_late_in_norse(graph: nir.NIRGraph) -> bool:
     """Whether depth-first order runs a node before one of its sources, other than on a cycle."""
     targets = defaultdict(list)
     for source, target in graph.edges:
@@ -68,8 +68,10 @@ def _snntorch(node: nir.NIRNode, dt: float) -> Iterator[str]:
             yield f"its importer fixes dt at {DT}"
         if np.any(node.v_leak):
             yield "it refuses a v_leak other than 0"
-        if _varies(node):
-            yield "it misreads or refuses parameters that differ between neurons"
+        if np.ptp(node.v_threshold):
+            yield "it refuses thresholds that differ between neurons"
+    if isinstance(node, nir.LIF) and np.ptp(gain := node.r / node.tau) > 1e-5 * np.max(gain):
+        yield "it needs one r / tau for all the neurons of a LIF"
     if isinstance(node, nir.CubaLIF) and not np.allclose(node.r, node.tau_mem / DT):
         yield "it needs r = tau_mem / dt in CubaLIF"
 
@@ -78,8 +80,8 @@ def _norse(node: nir.NIRNode, dt: float) -> Iterator[str]:
     yield from _shared(node)
     if isinstance(node, nir.LIF) and not np.allclose(node.r, 1):
         yield "it ignores r in LIF"
-    if isinstance(node, nir.IF) and not np.allclose(node.r * dt, 1):
-        yield "it ignores r and dt in IF"
+    if isinstance(node, nir.IF):
+        yield "it misreads IF"
     if isinstance(node, nir.SumPool2d) and np.any(node.padding):
         yield "it ignores the padding of SumPool2d"
 

@@ -11,7 +11,7 @@ import nir
 
 import hw_sim
 from export.backends.backend import Backend, Consumer, Obstacle
-from export.backends.nir.causes import is_late_in_norse, known_causes, leaves
+from export.backends.nir.causes import known_causes, leaves
 from export.backends.nir.nodes import missing_in_nir
 from export.backends.nir.peers import PEERS, SUBTRACTING_SNNTORCH, peer_runner
 from export.backends.nir.resets import lost_reset
@@ -23,7 +23,7 @@ from export.model.model import IN_MEMORY
 from export.model.trace import Batch, Runner, Trace
 from hw_sim.errors import InputError, unknown
 from hw_sim.graph.extensions import with_subtracting_reset
-from hw_sim.graph.network import build_network
+from hw_sim.graph.flat import flatten_graph
 
 RESETS = "zero", "subtract"
 
@@ -46,7 +46,7 @@ class NirFile(Backend):
         self.nir_graph = hw_sim.read_graph(source) if isinstance(source, Path) else source
         self.subtracts = reset == "subtract"
         self.nir_graph = with_subtracting_reset(self.nir_graph) if self.subtracts else self.nir_graph
-        self.network = build_network(self.nir_graph)
+        self.network = flatten_graph(self.nir_graph)
         notes = self.nir_graph.metadata  # nir's default is not a dict
         header = parse_header(notes.get(KEY) if isinstance(notes, dict) else None, self.path)
         if header and self.subtracts:
@@ -82,7 +82,7 @@ class NirFile(Backend):
     @classmethod
     def write(cls, model: Model, path: Path) -> None:
         header = model.header
-        written = nir_graph(portable(model.graph, header.steps), header.plain)
+        written = nir_graph(portable(model.graph, header.steps), "plain" if header.plain else "portable")
         written.metadata = {KEY: header.sealed(_digests(written)).model_dump_json()}
         path.write_bytes(_serialised(written).getbuffer())  # HDF5 itself crashes on a full disk
 
@@ -97,18 +97,14 @@ class NirFile(Backend):
 
     def consumers(self, has_run: bool) -> list[Consumer]:
         dt, missing = self.dt or DT, {}
-        if self.header.plain:
-            if is_late_in_norse(self.nir_graph):
-                missing["Norse"] = "it needs the ordering links that a plain export leaves out"
-            if any(isinstance(node, nir.IF) for node in self.nir_graph.nodes.values()):
-                missing |= dict.fromkeys(["snnTorch", "Norse"], "it misreads the IF nodes of a plain export")
-
-        peers = PEERS
+        peers, causes = PEERS, {name: known_causes(name, self.nir_graph, dt) for name in PEERS}
         if self.subtracts:
             peers = PEERS | {"snnTorch": SUBTRACTING_SNNTORCH}
-            missing |= dict.fromkeys(
+            missing = dict.fromkeys(
                 ["Norse", "SpikingJelly"], "a NIR file cannot ask for a subtracting reset"
             )
+        elif not self.is_foreign:  # what we could write around, we have
+            missing = {name: ", and ".join(found) for name, found in causes.items() if found}
 
         def load(name: str) -> Runner:
             return peer_runner(
@@ -121,7 +117,7 @@ class NirFile(Backend):
                 partial(load, name),
                 peer.package,
                 missing.get(name),
-                partial(known_causes, name, self.nir_graph, dt),
+                causes[name].copy,
             )
             for name, peer in PEERS.items()
         ]

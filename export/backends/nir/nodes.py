@@ -1,16 +1,19 @@
 """One of our nodes as a NIR node."""
 
 from dataclasses import asdict
+from typing import Literal
 
 import nir
 import numpy as np
 
-from export.model import Conv, Dense, Neuron, Node, Pool, Shape
+from export.model import Conv, Delay, Dense, Neuron, Node, Pool, Shape
 from export.model.metadata import DT
 from hw_sim.graph import extensions
 
 # Importers misread NIR's IF. A LIF whose leak is this small loses nothing in float32.
 NO_LEAK = 2.0**-40
+# A file with what importers' faults call for, a file without that, or a graph in memory for hw_sim
+Form = Literal["portable", "plain", "simulated"]
 
 
 def missing_in_nir(node: Node) -> str | None:
@@ -26,13 +29,15 @@ def missing_in_nir(node: Node) -> str | None:
         "fires several times a step, over more than one step": node.max_spikes > 1,
         "resets by subtraction": node.reset != "zero",
         "has a floor under its membrane": node.floor is not None,
-        "forgets its whole membrane in each step": not node.decay,
+        "forgets its whole membrane in each step": not np.any(node.decay),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
-def nir_node(node: Node, shape: Shape, plain: bool = True) -> nir.NIRNode:
+def nir_node(node: Node, shape: Shape, form: Form = "plain") -> nir.NIRNode:
     """`shape` is that of its input. What NIR lacks becomes a node that only hw_sim knows."""
+    if isinstance(node, Delay):
+        return nir.Delay(np.full(shape, node.steps * DT, np.float32))
     if isinstance(node, Conv | Dense):
         bias = np.zeros(len(node.weight), np.float32) if node.bias is None else node.bias
         if isinstance(node, Dense):
@@ -44,9 +49,9 @@ def nir_node(node: Node, shape: Shape, plain: bool = True) -> nir.NIRNode:
         kind = {"sum": nir.SumPool2d, "avg": nir.AvgPool2d, "max": extensions.MaxPool2d}[node.kind]
         return kind(*map(np.array, (node.window(shape), node.stride, node.padding)))
     assert isinstance(node, Neuron)
-    if missing_in_nir(node):
+    if missing_in_nir(node) or (form == "simulated" and node.arrays):  # a time constant rounds its decay
         return extensions.Neuron(shape, **asdict(node))
-    return _neuron(node, shape, plain)
+    return _neuron(node, shape, plain=form != "portable")
 
 
 def flatten(shape: Shape) -> nir.Flatten:
@@ -55,21 +60,16 @@ def flatten(shape: Shape) -> nir.Flatten:
 
 
 def _neuron(neuron: Neuron, shape: Shape, plain: bool) -> nir.NIRNode:
-    leak, scale = 1 - neuron.decay or NO_LEAK, 1.0
-    if neuron.synaptic_decay:
-        rate = 1 - neuron.synaptic_decay
-        kind, values = (
-            nir.CubaLIF,
-            {"tau_syn": DT / rate, "w_in": 1 / rate, "tau_mem": DT / leak, "r": 1 / leak},
-        )
-        values["v_leak"] = 0
+    leak, rate = (np.maximum(1 - np.float64(each), NO_LEAK) for each in (neuron.decay, neuron.synaptic_decay))
+    scale = 1.0
+    # snnTorch reads a leak for each neuron only with r = tau / dt, and Norse reads r only in CubaLIF.
+    if np.any(neuron.synaptic_decay) or "decay" in neuron.arrays:
+        kind = nir.CubaLIF
+        values = {"tau_syn": DT / rate, "w_in": 1 / rate, "tau_mem": DT / leak, "r": 1 / leak, "v_leak": 0}
     elif plain and neuron.decay == 1:
         kind, values = nir.IF, {"r": 1 / DT}
     else:  # with r = 1, which Norse assumes, NIR's membrane is ours times the leak
         kind, values, scale = nir.LIF, {"tau": DT / leak, "r": 1, "v_leak": 0}, leak
     # NIR fires on >. Just under the threshold, that acts as our >=.
-    values |= {
-        "v_reset": 0,
-        "v_threshold": float(np.nextafter(np.float32(neuron.threshold * scale), np.float32(0))),
-    }
+    values |= {"v_reset": 0, "v_threshold": np.nextafter(np.float32(neuron.threshold * scale), np.float32(0))}
     return kind(**{name: np.full(shape, value, np.float32) for name, value in values.items()})

@@ -5,10 +5,10 @@ import numpy as np
 
 from export.model.metadata import DT
 from hw_sim.graph.extensions import RESETTING
-from hw_sim.graph.network import Network
+from hw_sim.graph.flat import FlatGraph
 
 
-def lost_reset(network: Network) -> str | None:
+def lost_reset(network: FlatGraph) -> str | None:
     """A warning, if the graph looks like snnTorch's or Sinabs'. Both write a reset to zero whatever theirs is."""
     writers = {_likely_writer(node.op) for node in network.nodes if isinstance(node.op, RESETTING)}
     if len(writers) != 1 or None in writers:

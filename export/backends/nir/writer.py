@@ -4,26 +4,29 @@ import nir
 import numpy as np
 
 import hw_sim
+from export.backends.nir.cycles import Cycle, find_cycles, without_biases_in_cycles
 from export.backends.nir.links import zeros_between
-from export.backends.nir.nodes import flatten, nir_node
-from export.model import INPUT, Dense, Graph, Shape, Sum
+from export.backends.nir.nodes import Form, flatten, nir_node
+from export.model import INPUT, Delay, Dense, Graph, Shape, Sum
 from export.model.metadata import DT
 from export.model.trace import Batch, Trace
 from export.passes.kernels import dense_as_conv, square_kernels
 from export.passes.pooling import fold_output_pools, pools_as_synapses
 from export.passes.rewriting import across_channels
 from export.passes.spreading import lower_max_pools, spread_spikes
+from export.passes.thresholds import share_thresholds
 
 
 def portable(graph: Graph, steps: int | None) -> Graph:
     """The same network from the nodes that all importers share, as far as that can be done exactly."""
+    graph = share_thresholds(without_biases_in_cycles(graph))
     graph = lower_max_pools(pools_as_synapses(fold_output_pools(graph)), one_step=steps == 1)
     return _with_kernels(spread_spikes(graph) if steps == 1 else graph)
 
 
 def simulated(graph: Graph) -> nir.NIRGraph:
     """For hw_sim, which has nodes of its own for what NIR cannot say. Step it by DT."""
-    return nir_graph(_with_kernels(fold_output_pools(graph)), plain=True)
+    return nir_graph(_with_kernels(fold_output_pools(graph)), "simulated")
 
 
 def simulate(graph: Graph, batch: Batch, record: bool = False) -> Trace:
@@ -34,22 +37,31 @@ def simulate(graph: Graph, batch: Batch, record: bool = False) -> Trace:
     return Trace(run.outputs.reshape(*run.outputs.shape[:2], -1), spikes)
 
 
-def nir_graph(graph: Graph, plain: bool) -> nir.NIRGraph:
-    """Without `plain`, all-zero links make it valid to run the nodes depth first, as Norse does."""
-    writer = _Writer(graph.shapes[INPUT], plain)
+def nir_graph(graph: Graph, form: Form) -> nir.NIRGraph:
+    """In the portable form, all-zero links make it valid to run the nodes depth first, as Norse does."""
+    cycles = find_cycles(graph)
+    is_readable = bool(cycles) or not graph.of(Delay)  # by importers
+    writer = _Writer(graph.shapes[INPUT], portable=form == "portable" and is_readable)
+    sources = {name: [each for each in given if each not in cycles] for name, given in graph.sources.items()}
     senders = {INPUT: [INPUT]}  # NIR has no node for a sum: it adds whatever edges meet
-    for name in _schedule(graph):
-        node, sources = (
-            graph.nodes[name],
-            [each for source in graph.sources[name] for each in senders[source]],
-        )
-        sources = writer.distinct(name, sources)
+
+    def arriving(name: str) -> list[str]:
+        return writer.distinct(name, [each for source in sources[name] for each in senders[source]])
+
+    loops = graph.loops
+    for name in _schedule(graph, sources):
+        node, given = graph.nodes[name], [] if name in loops else arriving(name)
         if isinstance(node, Dense):
-            sources = writer.flat(graph.sources[name][0], sources)
+            given = writer.flat(sources[name][0], given)
         if not isinstance(node, Sum):
-            shape = writer.shapes[sources[0]]
-            sources = [writer.add(name, nir_node(node, shape, plain), graph.shapes[name], sources)]
-        senders[name] = sources
+            shape = writer.shapes[given[0]] if given else graph.shapes[name]
+            given = [writer.add(name, nir_node(node, shape, form), graph.shapes[name], given)]
+        senders[name] = given
+        for end, cycle in cycles.items():
+            if cycle.source == name:
+                writer.close(end, cycle)
+    for name in () if cycles else loops:
+        writer.edges += [(source, name) for source in arriving(name)]
     return writer.finish(senders[graph.last])
 
 
@@ -59,41 +71,52 @@ def _with_kernels(graph: Graph) -> Graph:
     return square_kernels(dense_as_conv(graph) if has_maps else graph)
 
 
-def _schedule(graph: Graph) -> list[str]:
-    """Each node after its sources, and of those the one nearest to the input first."""
-    depths, order, waiting = {INPUT: 0}, {INPUT: None}, [graph.last]
-    for name, _, sources in graph.inner():
-        depths[name] = 1 + max(depths[source] for source in sources)
+def _schedule(graph: Graph, sources: dict[str, list[str]]) -> list[str]:
+    """Each node after its sources, and of those the one nearest to the input first. A loop's delay waits for none."""
+    loops, depths, order, waiting = graph.loops, {INPUT: 0}, {INPUT: None}, [graph.last]
+    before = sources | {name: [] for name in loops}
+    for name, _, _ in graph.inner():
+        depths[name] = 1 + max((depths[source] for source in before[name]), default=0)
     while waiting:
-        if missing := [source for source in graph.sources[waiting[-1]] if source not in order]:
+        if missing := [source for source in before[waiting[-1]] if source not in order]:
             waiting.append(min(missing, key=depths.__getitem__))
-        else:
-            order[waiting.pop()] = None
+        elif (name := waiting.pop()) not in order:
+            order[name] = None
+            waiting[:0] = sources[name] if name in loops else []
     return list(order)[1:]
 
 
 class _Writer:
     """Adds nodes in execution order. Listing each edge when its target is added gives Norse that order."""
 
-    def __init__(self, input_shape: Shape, plain: bool) -> None:
-        self.plain, self.shapes = plain, {INPUT: input_shape}
+    def __init__(self, input_shape: Shape, portable: bool) -> None:
+        self.portable, self.shapes, self.latest = portable, {INPUT: input_shape}, INPUT
         self.nodes: dict[str, nir.NIRNode] = {INPUT: nir.Input(np.array(input_shape))}
         self.edges: list[tuple[str, str]] = []
 
     def add(self, name: str, node: nir.NIRNode, shape: Shape, sources: list[str]) -> str:
-        if (latest := next(reversed(self.nodes))) not in sources and not self.plain:
+        if self.portable and (latest := self.latest) not in sources:
             self.nodes[f"{latest}_link"] = zeros_between(self.shapes[latest], self.shapes[sources[0]])
             self.edges += [(latest, f"{latest}_link"), (f"{latest}_link", name)]
-        self.nodes[name], self.shapes[name] = node, shape
+        self.nodes[name], self.shapes[name], self.latest = node, shape, name
         self.edges += [(source, name) for source in sources]
         return name
+
+    def close(self, name: str, cycle: Cycle) -> None:
+        """Adds the synapses that lead back from the latest node."""
+        x, shape = cycle.source, self.shapes[cycle.source]
+        if self.portable:  # snnTorch's importer wires a cycle of two nodes wrongly
+            x = self.add(f"{name}_back", nir.Flatten({"input": np.array(shape)}, -1, -1), shape, [x])
+        self.add(name, nir_node(cycle.synapses, shape), self.shapes[cycle.target], [x])
+        self.edges.append((name, cycle.target))
+        self.latest = cycle.source
 
     def distinct(self, name: str, sources: list[str]) -> list[str]:
         """Two nodes have one edge at most, so a source that counts twice goes through a copy."""
         for index, source in enumerate(sources):
             if source in sources[:index]:
                 shape = self.shapes[source]
-                copy = nir_node(across_channels(np.eye(shape[0]), shape), shape, self.plain)
+                copy = nir_node(across_channels(np.eye(shape[0]), shape), shape)
                 sources[index] = self.add(f"{name}_copy{index}", copy, shape, [source])
         return sources
 

@@ -62,7 +62,7 @@ class Cores:
             else:
                 whole = whole.reshape(-1, *(*link.input_shape, 1, 1)[:3])
             if neuron:
-                core.threshold = round(neuron.threshold / step)
+                core.threshold = round(float(neuron.threshold) / step)
                 core.reset = "subtract" if neuron.drop else "zero"
                 core.floor = max(
                     LOWEST, round(core.threshold * (usual_floor(neuron) if floor is None else floor))
@@ -119,11 +119,13 @@ def unsuited(link: Link) -> list[Obstacle]:
         (link.name, "has a window that is not square", len(set(window)) > 1),
         (link.name, "is dilated", isinstance(synapses, Conv) and synapses.dilation != (1, 1)),
     ]
-    if neuron:
-        threshold = round(neuron.threshold / link.step)
+    if neuron and neuron.arrays:
+        reasons.append((link.neuron_name, "has constants of its own for each neuron", True))
+    elif neuron:
+        threshold = round(float(neuron.threshold) / link.step)
         reasons += [
             (link.neuron_name, "leaks, and Speck's neurons do not", neuron.decay != 1),
-            (link.neuron_name, "filters its input", neuron.synaptic_decay > 0),
+            (link.neuron_name, "filters its input", neuron.synaptic_decay != 0),
             (link.neuron_name, "has a threshold that 16 bits cannot hold", not 1 <= threshold <= HIGHEST),
         ]
     if pool:

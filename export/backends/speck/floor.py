@@ -22,7 +22,7 @@ def usual_floor(neuron: Neuron) -> float:
     """In thresholds, where there are no recordings to try: a little below the floor that it was trained with."""
     if neuron.floor is None:
         return DEEPEST_USUAL_FLOOR
-    return max(neuron.floor / neuron.threshold + USUAL_FLOOR, DEEPEST_USUAL_FLOOR)
+    return max(neuron.floor / float(neuron.threshold) + USUAL_FLOOR, DEEPEST_USUAL_FLOOR)
 
 
 def best_floor(outputs: Callable[[float, Batch], np.ndarray], examples: Batch) -> float:

@@ -6,11 +6,12 @@ from numbers import Real
 
 import nir
 
-from hw_sim.engine.dynamics import Delay, StepError, make_neurons
+from hw_sim.engine.neurons import DelayLine, Neurons
+from hw_sim.engine.rules import StepError, rule_of
 from hw_sim.engine.synapses import LinearPool, MaxPool, Synapses
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import MaxPool2d
-from hw_sim.graph.network import Network
+from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.nodes import CONVOLUTIONS, MATRICES, POOLS, WIRES, Node
 from hw_sim.graph.step_hint import suggest_step
 
@@ -18,14 +19,14 @@ _SLOTS_AT_ONCE = 2**20  # of the widest node: small enough to stay in the cache,
 _SANAFE_RESOLUTION = 1 / 64
 
 
-class Program:
+class Plan:
     """Each node's arrays, arranged for the kernels. All threads share it and none changes it.
 
     Under `sanafe_rules` a spike arrives one step after it is sent, and a decayed voltage is truncated.
     """
 
     def __init__(
-        self, network: Network, dt: float | None, analog_input: bool, sanafe_rules: bool = False
+        self, network: FlatGraph, dt: float | None, analog_input: bool, sanafe_rules: bool = False
     ) -> None:
         if dt is not None and not (isinstance(dt, Real) and isfinite(dt) and 1e-30 < dt < 1e30):
             raise InputError(f"The length of a step must be a positive number, not {dt!r}. Correct --dt.")
@@ -38,8 +39,8 @@ class Program:
 
         resolution = _SANAFE_RESOLUTION if sanafe_rules else 0.0
         try:
-            self.neurons = {n: make_neurons(n, dt, resolution) for n in self.nodes if n.neurons}
-            self.delays = {n: Delay(n, dt) for n in self.nodes if isinstance(n.op, nir.Delay)}
+            self.neurons = {n: Neurons(n, rule_of(n, dt), resolution) for n in self.nodes if n.neurons}
+            self.delays = {n: DelayLine(n, dt) for n in self.nodes if isinstance(n.op, nir.Delay)}
         except StepError as error:
             raise InputError(f"{error.args[0]} {suggest_step(network)}") from None
         self.pools: dict[Node, LinearPool | MaxPool] = {

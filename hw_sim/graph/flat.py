@@ -27,7 +27,7 @@ Edge = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Network:
+class FlatGraph:
     """Wires (Flatten, the ports of nested graphs) and all-zero nodes are listed, but have no edges."""
 
     nodes: list[Node]
@@ -56,7 +56,7 @@ class Network:
         return analog
 
 
-def build_network(graph: nir.NIRGraph) -> Network:
+def flatten_graph(graph: nir.NIRGraph) -> FlatGraph:
     """Check a graph, and refuse it with an InputError if it cannot be run."""
     if not isinstance(graph, nir.NIRGraph):
         raise InputError(f"Expected a nir.NIRGraph, not a {type(graph).__name__}. Load one with read_graph.")
@@ -76,7 +76,7 @@ def build_network(graph: nir.NIRGraph) -> Network:
     order = _order(list(nodes.values()), edges)
     for node in order:
         _lay_out(node)
-    return Network(order, *ends)
+    return FlatGraph(order, *ends)
 
 
 def _only(ports: Iterable[str], kind: str, owner: str) -> str:
@@ -210,13 +210,19 @@ def _search(roots: list, followers: dict) -> tuple[list, list]:
 
 
 def _cut_loops(nodes: list[Node]) -> None:
-    if not _search(nodes, _followers(nodes))[1]:
+    followers = _followers(nodes)
+    if not _search(nodes, followers)[1]:
         return
     # A Delay gives the late step back by waiting one step less, so its loop keeps its exact length.
-    for node in nodes:
-        if isinstance(node.op, nir.Delay) and np.min(node.op.delay) > 0:
-            node.sources, node.late_sources = [], node.sources
-    late_delays = [node for node in nodes if node.late_sources]
+    late_delays = [
+        node
+        for node in nodes
+        if isinstance(node.op, nir.Delay)
+        and np.min(node.op.delay) > 0
+        and any(head is node for _, head in _search([node], followers)[1])
+    ]
+    for node in late_delays:
+        node.sources, node.late_sources = [], node.sources
     followers = _followers(nodes)
     for last, head in _search([nodes[0], *late_delays, *nodes], followers)[1]:
         # The late step goes before the weights that close the loop, so that their bias acts from the start.
