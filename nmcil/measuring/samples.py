@@ -37,7 +37,7 @@ NEURON_STEPS_A_BATCH = 2**26
 
 @dataclass(frozen=True, eq=False)
 class SampleSet:
-    """Static samples, prepared by `form` and shown for `steps`; without those, [samples, steps, ...]."""
+    """Static samples that are shown for `steps`, or else [samples, steps, ...]. `form` prepares analog ones."""
 
     origin: str
     raw: np.ndarray
@@ -95,7 +95,7 @@ def sample_set(
 ) -> SampleSet:
     """Only analog samples are prepared. Event counts go in as they are, and so stay integers."""
     if form and form.kind == "analog":
-        return SampleSet(origin, raw, labels, form, steps)
+        return SampleSet(origin, raw, labels, form, None if form.frames else steps)
     return SampleSet(origin, raw, labels)
 
 
@@ -146,19 +146,19 @@ def probes(model: Model, most: int = PROBES) -> SampleSet:
     """Seeded noise, for a network that comes with no samples."""
     random, metadata, size = np.random.default_rng(0), model.metadata, math.prod(model.input_shape)
     steps = metadata.time_steps if metadata else min(max(PROBE_VALUES // size, 2), PROBE_STEPS)
-    size *= 1 if metadata and metadata.input.kind == "analog" else steps
+    size *= 1 if metadata and not metadata.input.frames else steps
     count = max(min(most, PROBES, PROBE_VALUES // size), 1)
     if metadata and metadata.input.kind == "analog":
         form = metadata.input
         white = min(int(form.scale), 255) if form.scale > 1 else 0
         if white:  # a device takes bytes
-            raw = random.integers(white, size=(count, *form.shape), dtype=np.uint8, endpoint=True)
+            raw = random.integers(white, size=(count, *form.sample_shape), dtype=np.uint8, endpoint=True)
         else:
             mean, std = (
                 np.reshape(values, (-1,) + (1,) * (len(form.shape) - 1)) for values in (form.mean, form.std)
             )
-            raw = (random.standard_normal((count, *form.shape)) * std + mean) * form.scale
-        return SampleSet("samples of random values", raw, None, form, metadata.time_steps)
+            raw = (random.standard_normal((count, *form.sample_shape)) * std + mean) * form.scale
+        return sample_set("samples of random values", raw, None, form, metadata.time_steps)
     shape = (steps, *model.input_shape)
     events = [random.random(shape, np.float32) < rate for rate in np.geomspace(0.9, 0.01, count)]
     if metadata and metadata.input.signal:  # these come as counts, at another level in each channel
