@@ -50,13 +50,13 @@ def main() -> None:
     with args.out.open("a+") as out:
         out.seek(0)
         done = {json.loads(line)["file"] for line in out}
-        for path in sorted(path for folder in args.folders for path in folder.resolve().rglob("*.*")):
-            if str(path) not in done:
+        for path in sorted(path for folder in args.folders for path in folder.rglob("*.*")):
+            if str(path.resolve()) not in done:
                 text = texts.get(path.stem.lower(), path.parent.name).split()
                 # A name that the dictionary lacks is aligned as a noise, and so left out.
                 text = [word if decoder.lookup_word(word) else "[SPEECH]" for word in text]
                 words = align(decoder, read_pcm(path, 16000).tobytes(), " ".join(text))
-                print(json.dumps({"file": str(path), "words": words}), file=out, flush=True)
+                print(json.dumps({"file": str(path.resolve()), "words": words}), file=out, flush=True)
 
 
 if __name__ == "__main__":

@@ -45,8 +45,8 @@ class FrontEnd(BaseModel):
     @property
     def margins(self) -> np.ndarray:
         """How far each band's noise flickers above its lowest level. A band of few bins flickers more."""
-        widths = np.diff(self.tables.edges(self.bands))
-        return np.rint(22 / np.sqrt(widths[1:] + widths[:-1] + 1)).astype(np.int64)
+        edges = self.tables.edges(self.bands)
+        return np.rint(22 / np.sqrt(edges[2:] - edges[:-2] + 1)).astype(np.int64)
 
     def fits(self, sample_shape: tuple[int, ...]) -> bool:
         return sample_shape[1:] == (self.bands,)

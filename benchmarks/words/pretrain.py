@@ -1,0 +1,134 @@
+"""Train the backbone for words. A second call goes on from the checkpoint in --out, with more --steps if you like.
+
+    python -m benchmarks.words.pretrain --sentences DIR... --words DIR... --noises DIR... --aligned FILE --out DIR
+
+Each word's features are summed over its window in an unbroken stream. The sum has to lie nearer to the same
+words by others, and to their phones, than to any other words.
+"""
+
+import argparse
+import time
+from collections import Counter
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks.words.corpus import Corpus, Text
+from benchmarks.words.networks import LAYERS, Backbone, Spelling
+from benchmarks.words.scenes import Batch, Scenes
+from benchmarks.words.splits import UNHEARD
+
+SCALE, MARGIN = 14, 0.1  # of the softmax over cosines
+PHONE_LAYER, PHONE_LAG = 2, 3  # this layer also learns which phone was said so many steps ago
+FIRING = 0.16  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
+AGAIN = 100  # batches after which one is used for the second time
+ROUNDED_STEPS = 512  # a batch is padded to a multiple of this, since each new length is slow once
+
+
+class Trainee(nn.Module):
+    def __init__(self, symbols: int) -> None:
+        super().__init__()
+        self.backbone, self.spelling = Backbone(), Spelling(symbols)
+        self.phones = nn.Linear(LAYERS[PHONE_LAYER][0], symbols)
+        self.register_buffer("price", torch.zeros(()))  # of a spike; it rises until FIRING is met
+
+    def losses(self, batch: Batch, random: np.random.Generator) -> dict[str, Tensor]:
+        steps = len(batch.frames)
+        frames = functional.pad(torch.from_numpy(batch.frames), (0, 0, 0, -steps % ROUNDED_STEPS))
+        layers = [x[-len(frames) :][:steps] for x in self.backbone(frames.bfloat16())]
+        features, quiet = layers[-1].float(), torch.from_numpy(batch.quiet)
+        owners = np.full(steps, len(batch.texts))
+        for index, (start, end) in enumerate(batch.windows.tolist()):
+            owners[start:end] = index
+        totals = features.new_zeros(len(batch.texts) + 1, features.shape[1]).index_add(0, torch.from_numpy(owners), features)
+        points = functional.normalize(totals[:-1] @ self.backbone.projection.T, eps=1)
+
+        texts = list(dict.fromkeys([*batch.texts, *(misspelt(text, batch.texts, random) for text in batch.texts)]))
+        places = {text: index for index, text in enumerate(texts)}
+        labels = torch.tensor([places[text] for text in batch.texts])
+        is_own = functional.one_hot(labels, len(texts))
+        to_texts = SCALE * (points @ functional.normalize(self.spelling(texts)).T - MARGIN * is_own)
+        # Each pair of the same text against the other texts, as the two are told apart on a device.
+        cosines, same = SCALE * points @ points.T, labels[:, None] == labels
+        others = cosines.masked_fill(same, -torch.inf).logsumexp(1, keepdim=True)
+        others = torch.logaddexp(others, others.logsumexp(0) - np.log(len(others)))  # one threshold serves all
+        pairs = functional.softplus(others - cosines + SCALE * MARGIN)[same.clone().fill_diagonal_(False)]
+
+        said = torch.from_numpy(np.roll(batch.phones, PHONE_LAG)[::2].copy())
+        phones = functional.linear(layers[PHONE_LAYER][::2], self.phones.weight.bfloat16()).float()
+        spikes, speech = features.sum(1), torch.from_numpy(np.flatnonzero(~batch.quiet)[::16].copy())
+        hidden = torch.cat([x[speech] for x in layers[:-1]], 1).float()
+        self.firing = (hidden > 0).float().mean().item()
+        self.price.add_(0.02 * (self.firing - FIRING)).clamp_(min=0)
+        return {
+            "texts": functional.cross_entropy(to_texts, labels),
+            "pairs": 0.5 * pairs.mean(),
+            "phones": 0.5 * functional.cross_entropy(phones / 4 + self.phones.bias, said, ignore_index=-1),
+            "quiet": 3 * spikes[quiet].mean() / spikes[~quiet].mean(),
+            "spikes": self.price.item() * (hidden + 1).log().mean(),
+        }
+
+
+def misspelt(text: Text, others: list[Text], random: np.random.Generator) -> Text:
+    """A text that is easily taken for this one: changed, shortened, lengthened or in another order."""
+    kind, at, which, where = (random.random(4) * [6, len(text), len(others), 1]).tolist()
+    other, at = others[int(which)], int(at)
+    piece = other[int(where * len(other)) :][: 1 + len(text) // 4]
+    if kind < 3:
+        return text[:at] + piece + text[at + len(piece) :]
+    if kind < 4:
+        return text + piece if where < 0.5 else piece + text
+    return (text[len(piece) :] if at % 2 else text[: -len(piece)]) or piece if kind < 5 else text[at:] + text[:at]
+
+
+def train(corpus: Corpus, out: Path, steps: int, rate: float) -> None:
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)
+    scenes, trainee = Scenes(corpus), Trainee(len(corpus.symbols))
+    rest = [each for name, each in trainee.named_parameters() if not name.startswith("backbone.weights")]
+    optimisers = [
+        torch.optim.Muon(trainee.backbone.weights, rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(rest, rate, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
+    ]
+    parts, checkpoint, done, sums = [trainee, *optimisers], out / "checkpoint.pt", 0, Counter()
+    if checkpoint.exists():
+        done, *states = torch.load(checkpoint)
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+    batch = lru_cache(4 * AGAIN)(scenes.batch)  # each is used twice, since it costs half as much as a step
+    for step in range(done + 1, steps + 1):
+        losses = trainee.losses(batch(step // 2 + AGAIN * (step % 2)), np.random.default_rng(step))
+        sum(losses.values()).backward()
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = rate * min(step / 40, 1, 0.01 + 1.6 * (1 - step / steps))
+            optimiser.step()
+            optimiser.zero_grad()
+        sums.update({name: loss.item() for name, loss in losses.items()} | {"firing": trainee.firing})
+        if step % 100 == 0 or step == steps:
+            torch.save([step, *(part.state_dict() for part in parts)], out / "checkpoint.new")
+            (out / "checkpoint.new").replace(checkpoint)
+            means = " ".join(f"{name} {total / 100:.3f}" for name, total in sums.items())
+            print(f"step {step}, {time.process_time():.0f} s: {means}", flush=True)
+            sums.clear()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "sentences", "words", "noises":
+        parser.add_argument(f"--{name}", type=Path, nargs="+", required=True)
+    parser.add_argument("--aligned", type=Path, required=True, help="from benchmarks.words.align")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--rate", type=float, default=6e-3)
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+    corpus = Corpus(args.sentences, args.words, args.noises, args.aligned, UNHEARD, args.out)
+    train(corpus, args.out, args.steps, args.rate)
+
+
+if __name__ == "__main__":
+    main()

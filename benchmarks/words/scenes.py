@@ -1,0 +1,173 @@
+"""Unbroken streams to train on: words at other speeds, in other voices, rooms and noises, through the front end.
+
+All of it is done on the power in each band, which is a hundred times faster than on the waves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from benchmarks.words.corpus import HERTZ, Corpus, Text, mel
+from export.model.front_end import NOISE_FRAMES, TILT, FrontEnd, SoundStream
+
+FRONT_END = FrontEnd()
+BANDS = FRONT_END.bands
+POWER = (2 ** (np.arange(256) / 4 - 40)).astype(np.float32)  # of each level
+WORDS_A_SCENE = 5
+LONGEST = 80  # frames of a word, once stretched
+ANSWER = 6  # frames after a word's end, in which the network may still fire
+_OCTAVES = np.log2(HERTZ / 1000)
+_RIPPLES = np.cos(np.linspace(0, np.pi, len(HERTZ))[:, None] * np.arange(1, 9)) / np.arange(1, 9) ** 0.7
+_BINS = np.diff(FRONT_END.tables.edges(BANDS))[1:].clip(min=1).astype(np.float32)
+
+
+class Batch(NamedTuple):
+    frames: np.ndarray  # [steps, bands]
+    phones: np.ndarray  # [steps]: the symbol that is being said, 0 for none, or -1 if that is not known
+    quiet: np.ndarray  # [steps]: where there is no speech to answer
+    windows: np.ndarray  # [words, 2]: the steps over which each word's features are summed
+    texts: list[Text]
+
+
+class Scenes:
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus, self.random = corpus, np.random.default_rng(0)
+        self._phrases, self._words = list(corpus.phrases), list(corpus.words)
+        self._phrase_odds = np.cumsum(corpus.phrase_weights())
+        sizes = np.array([min(len(spans), 100) for spans in corpus.words.values()])
+        self._word_odds = np.cumsum(sizes / sizes.sum())
+        self._normal = self.random.standard_normal((20_000, BANDS), np.float32)
+        # Drawn beforehand, which is faster.
+        shifts, tilts = self.random.uniform(-1, 1, (2, 2000))
+        self._voices = [self._microphone(np.exp(0.17 * shift), ripple=3) for shift in shifts]
+        self._others = [self._microphone(np.exp(0.5 * shift), ripple=6) for shift in shifts[:500]]
+        self._colours = [self._microphone(1, ripple=5, tilt=4.5 * tilt - 3.5) for tilt in tilts[:500]]
+
+    def batch(self, seed: int, phrases: int = 128, words: int = 16) -> Batch:
+        """Most texts are said twice."""
+        random = self.random = np.random.default_rng(seed)
+        said = []
+        for index in np.searchsorted(self._phrase_odds, random.random(phrases)):
+            spans = self.corpus.phrases[text := self._phrases[index]]
+            times = 1 + (spans[0] != spans[-1] or random.random() < 0.25)
+            said += [(text, self._pick(spans), False) for _ in range(times)]
+        for index in np.searchsorted(self._word_odds, random.random(words)):
+            spans = self.corpus.words[text := self._words[index]]
+            said += [(text, spans[each], True) for each in random.integers(len(spans), size=3)]
+        said = [said[index] for index in random.permutation(len(said))]
+        scenes = [self._scene(said[first : first + WORDS_A_SCENE]) for first in range(0, len(said), WORDS_A_SCENE)]
+        frames, phones, quiet, windows = zip(*scenes, strict=True)
+        starts = np.cumsum([0, *map(len, frames[:-1])])
+        windows = [start + each for start, each in zip(starts, windows, strict=True)]
+        return Batch(*map(np.concatenate, (frames, phones, quiet, windows)), [text for text, _, _ in said])
+
+    def _scene(self, said: list) -> tuple[np.ndarray, ...]:
+        """A few words in one room."""
+        random, corpus = self.random, self.corpus
+        voice = self._pick(self._voices)
+        steps = [self._timing(*span, is_alone) for _, span, is_alone in said]
+        gaps = 11 + random.exponential(6, len(said) + 1).astype(int)
+        gaps[random.integers(len(gaps))] += random.integers(50) * (random.random() < 0.5)
+        ends = np.cumsum(gaps[:-1] + [len(each) for each in steps])
+        starts, length = ends - [len(each) for each in steps], ends[-1] + gaps[-1]
+        speech, phones = np.zeros((length, BANDS), np.float32), np.zeros(length, np.int64)
+        quiet = np.ones(length, bool)
+        for start, end, rows in zip(starts, ends, steps, strict=True):
+            power = POWER.take(corpus.spectra[rows]) @ voice
+            power[0] *= random.random()
+            power[-2:] *= random.random() ** np.array([[1], [3]])
+            speech[start:end] = power * (len(rows) * _decibels(random.normal(0, 3)) / (power.sum() + 1e-20))
+            phones[start:end], quiet[start : end + ANSWER] = corpus.phones[rows], False
+        speech = self._coded(self._echoed(speech))
+        steady, noise, has_voices = self._noise(length)
+        for start, end in zip([0, *ends + ANSWER], [*starts, length], strict=True):
+            if end - start > 20 and random.random() < 0.8:  # some other sound, as loud as the words
+                sound = self._other(end - start - 8, random.random() < 0.5) * _decibels(random.uniform(-20, 3))
+                noise[start + 2 : end - 6] += sound
+        if random.random() < 0.4:
+            noise[random.integers(length, size=3)] += self._other(3, False) * _decibels(random.uniform(-15, 5))
+        # Two waves add or cancel by chance, and more so in a band of few bins.
+        power = speech + noise + np.sqrt(speech * noise / _BINS) * self._flicker(length)
+        gain = 2 ** (random.uniform(165, 215) / 4)
+        stream = SoundStream(FRONT_END)
+        if random.random() < 0.8:
+            stream.normalise(np.resize(_levels(steady * gain), (3 * NOISE_FRAMES, BANDS)))
+        frames = stream.normalise(_levels(np.maximum(power, speech / 4) * gain))
+        cuts = random.integers(ends + 9, [*starts[1:] + 1, length])
+        return frames, phones, quiet & (not has_voices), np.column_stack([[0, *cuts[:-1]], cuts])
+
+    def _timing(self, start: int, end: int, is_alone: bool) -> np.ndarray:
+        """The corpus's step for each frame. Words are slower alone than in a sentence, most of all at their end."""
+        stretch, wobble, turns, phase, drawl = self.random.random(5)
+        stretch = 0.75 * 1.7**stretch if is_alone else 0.9 * 1.8**stretch
+        count = min(max(int((end - start) / 2 * stretch), 6), LONGEST)
+        place = np.arange(count) / count
+        pace = np.exp(0.4 * wobble * np.sin(15 * turns * place + 7 * phase) - drawl * (not is_alone) * place**2)
+        return start + ((np.cumsum(pace) - pace / 2) * ((end - start) / pace.sum())).astype(int)
+
+    def _microphone(self, shift: float, ripple: float, tilt: float = 0) -> np.ndarray:
+        """[fine bands, bands]: shifts all frequencies, and colours them by `ripple` dB and `tilt` dB an octave."""
+        random = self.random
+        hertz = HERTZ * shift ** (1 - 0.15 * random.normal() * _OCTAVES.clip(-2, 2))
+        gain = _decibels(_RIPPLES @ random.normal(0, ripple, 8) + tilt * _OCTAVES)
+        gain /= 1 + (random.choice([30, 60, 120, 300]) / hertz) ** 4
+        gain /= 1 + (hertz / random.choice([3600, 3900, 5500, 7000, *[9000] * 8])) ** 60
+        place = (mel(hertz) - mel(60)) / (mel(7600) - mel(60)) * (BANDS + 1) - 1
+        return (np.maximum(1 - abs(place[:, None] - np.arange(BANDS)), 0) * gain[:, None]).astype(np.float32)
+
+    def _echoed(self, power: np.ndarray) -> np.ndarray:
+        random = self.random
+        seconds, share = (random.uniform(0.15, 0.7), random.uniform(-12, 3)) if random.random() < 0.35 else (0.2, -22)
+        decay = _decibels(-60 * 0.02 / seconds)
+        echo = lfilter([0, 1 - decay], [1, -decay], power + 1e-12, axis=0).astype(np.float32)
+        return power + echo * _decibels(share) * np.exp(self._flicker(len(power)) / np.sqrt(_BINS + 1))
+
+    def _coded(self, power: np.ndarray) -> np.ndarray:
+        """A rough codec, and now and then some bands that are lost."""
+        random = self.random
+        power *= np.exp(random.uniform(0, 0.4) * self._flicker(len(power)))
+        if random.random() < 0.3:
+            first = random.integers(BANDS)
+            power[:, first : first + random.integers(1, 5)] *= 0.03
+        return power
+
+    def _noise(self, length: int) -> tuple[np.ndarray, np.ndarray, bool]:
+        """What the front end has heard before, the noise itself, and whether it is of voices."""
+        random, corpus = self.random, self.corpus
+        below = random.uniform(4, 25) if random.random() < 0.6 else random.uniform(25, 60)
+        noise = self._heard(corpus.hiss, length, 2, self._pick(self._colours))
+        kind = random.random()
+        if kind < 0.3:
+            noise = self._other(length, True) + noise * _decibels(random.uniform(-30, 0))
+        elif kind < 0.37:
+            noise = sum(self._heard(corpus.speech, length, 2, self._pick(self._voices)) for _ in range(4)) / 4
+            below += 5
+        noise *= _decibels(-below)
+        return noise.copy(), noise, 0.3 <= kind < 0.37
+
+    def _other(self, length: int, is_recorded: bool) -> np.ndarray:
+        span = self._pick(self.corpus.noises if is_recorded else self.corpus.sounds)
+        return self._heard(span, length, self.random.uniform(1, 3.5), self._pick(self._others))
+
+    def _pick(self, choices: list):
+        return choices[int(self.random.random() * len(choices))]
+
+    def _heard(self, span: tuple[int, int], length: int, pace: float, microphone: np.ndarray) -> np.ndarray:
+        """Frames from anywhere in the span, with a mean power of one."""
+        start, end = span
+        rows = start + (self.random.integers(end - start) + (pace * np.arange(length)).astype(int)) % (end - start)
+        power = POWER.take(self.corpus.spectra[rows]) @ microphone
+        return power * (length / (power.sum() + 1e-20))
+
+    def _flicker(self, length: int) -> np.ndarray:
+        first = self.random.integers(len(self._normal) - length)
+        return self._normal[first : first + length]
+
+
+def _decibels(value):
+    return 10 ** (value / 10)
+
+
+def _levels(power: np.ndarray) -> np.ndarray:
+    return (4 * np.log2(power + 1)).astype(np.int64) + TILT * np.arange(1, BANDS + 1) // BANDS
