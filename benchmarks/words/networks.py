@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,6 +13,7 @@ from export.model.front_end import DEPTH
 # Each layer's neurons, taps, and the steps between its taps.
 LAYERS = (96, 4, 1), (96, 3, 2), (96, 3, 3), (96, 3, 4), (128, 3, 5)
 MAX_SPIKES = 15
+SPREAD = 3  # in spikes
 DIMENSIONS = 64
 
 
@@ -30,39 +30,43 @@ class Spikes(torch.autograd.Function):
         return torch.ops.aten.hardtanh_backward(gradient, *context.saved_tensors, 0, MAX_SPIKES)
 
 
+class Taps(nn.Module):
+    """One layer. Its bias never makes it fire, so a network at rest is one that has heard silence."""
+
+    def __init__(self, inputs: int, neurons: int, taps: int, gap: int) -> None:
+        super().__init__()
+        self.taps, self.gap = taps, gap
+        self.weight = nn.Parameter(torch.randn(neurons, taps * inputs) / (taps * inputs) ** 0.5)  # oldest tap first
+        self.bias = nn.Parameter(torch.full((neurons,), -0.5))
+        self.register_buffer("gain", torch.full((neurons,), 3.0))  # keeps the deviation of each drive at SPREAD
+
+    def synapses(self) -> tuple[Tensor, Tensor]:
+        """The weights [neurons, taps, inputs], and the bias."""
+        weight = functional.normalize(self.weight) * self.gain.clone()[:, None]
+        return weight.view(len(weight), self.taps, -1), 2 * self.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[steps, inputs] to [steps, neurons], less the first steps, which lack a past."""
+        self.bias.data.clamp_(max=0.2)
+        weight, bias = (each.to(x.dtype) for each in self.synapses())
+        images = (each.permute(0, 3, 1, 2) for each in (x[None, None], weight[:, None]))
+        drive = functional.conv2d(*images, bias, dilation=(1, self.gap)).permute(0, 2, 3, 1).reshape(-1, len(bias))
+        if self.training:
+            self.gain *= (SPREAD / drive.detach()[::8].float().std(0).clamp(min=0.1)) ** 0.1
+        return Spikes.apply(drive)
+
+
 class Backbone(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         inputs = [BANDS, *(neurons for neurons, _, _ in LAYERS)]
-        shapes = [(neurons, taps * size) for (neurons, taps, _), size in zip(LAYERS, inputs, strict=False)]
-        # A row has the oldest tap first.
-        self.weights = nn.ParameterList(torch.randn(shape) / shape[1] ** 0.5 for shape in shapes)
-        self.norms = nn.ModuleList(nn.BatchNorm2d(neurons, momentum=0.03) for neurons in inputs[1:])
-        for norm in self.norms:
-            nn.init.constant_(norm.weight, 2.5)
-            nn.init.constant_(norm.bias, -1)
+        self.layers = nn.ModuleList(Taps(size, *layer) for size, layer in zip(inputs, LAYERS, strict=False))
         self.projection = nn.Parameter(torch.randn(DIMENSIONS, inputs[-1]) / inputs[-1] ** 0.5)
 
     def forward(self, frames: Tensor) -> list[Tensor]:
-        """Each layer's spikes [steps, neurons], for one stream [steps, bands] that follows silence."""
+        """Each layer's spikes for one stream [steps, bands]. All but the last start with some of the silence before it."""
         x = functional.pad(frames / DEPTH, (0, 0, sum((taps - 1) * gap for _, taps, gap in LAYERS), 0))
-        layers = []
-        for weight, norm, (neurons, taps, gap) in zip(self.weights, self.norms, LAYERS, strict=True):
-            kernel = weight.to(x.dtype).view(neurons, 1, taps, -1).permute(0, 3, 1, 2)
-            drive = functional.conv2d(x[None, None].permute(0, 3, 1, 2), kernel, dilation=(1, gap))
-            x = Spikes.apply(norm(drive)).permute(0, 2, 3, 1).reshape(-1, neurons)
-            layers.append(x)
-        return layers
-
-    @torch.no_grad()
-    def folded(self) -> list[tuple[np.ndarray, np.ndarray, int]]:
-        """Each layer's weights [taps, neurons, inputs] from the newest tap on, its bias, and the gap of its taps."""
-        layers = []
-        for weight, norm, (neurons, taps, gap) in zip(self.weights, self.norms, LAYERS, strict=True):
-            gain = norm.weight / (norm.running_var + norm.eps).sqrt()
-            bias = norm.bias - gain * norm.running_mean + 0.5  # a neuron rounds down
-            layers.append(((weight * gain[:, None]).view(neurons, taps, -1).transpose(0, 1).flip(0).numpy(), bias.numpy(), gap))
-        return layers
+        return [x := layer(x) for layer in self.layers]
 
 
 class Spelling(nn.Module):

@@ -24,9 +24,9 @@ from benchmarks.words.splits import UNHEARD
 
 SCALE, MARGIN = 14, 0.1  # of the softmax over cosines
 PHONE_LAYER, PHONE_LAG = 2, 3  # this layer also learns which phone was said so many steps ago
-FIRING = 0.16  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
+FIRING = 0.18  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
 AGAIN = 100  # batches after which one is used for the second time
-ROUNDED_STEPS = 512  # a batch is padded to a multiple of this, since each new length is slow once
+ROUNDED_STEPS = 256  # a batch is padded to a multiple of this, since each new length is slow once
 
 
 class Trainee(nn.Module):
@@ -39,13 +39,15 @@ class Trainee(nn.Module):
     def losses(self, batch: Batch, random: np.random.Generator) -> dict[str, Tensor]:
         steps = len(batch.frames)
         frames = functional.pad(torch.from_numpy(batch.frames), (0, 0, 0, -steps % ROUNDED_STEPS))
-        layers = [x[-len(frames) :][:steps] for x in self.backbone(frames.bfloat16())]
-        features, quiet = layers[-1].float(), torch.from_numpy(batch.quiet)
-        owners = np.full(steps, len(batch.texts))
+        *layers, features = self.backbone(frames.bfloat16())
+        # Each window has two sums, of its speech and of its quiet. The last two take what is in no window.
+        owners = np.full(len(frames), len(batch.texts))
         for index, (start, end) in enumerate(batch.windows.tolist()):
             owners[start:end] = index
-        totals = features.new_zeros(len(batch.texts) + 1, features.shape[1]).index_add(0, torch.from_numpy(owners), features)
-        points = functional.normalize(totals[:-1] @ self.backbone.projection.T, eps=1)
+        owners = 2 * owners + np.pad(batch.quiet, (0, len(frames) - steps))
+        totals = torch.zeros(2 * len(batch.texts) + 2, features.shape[1]).index_add(0, torch.from_numpy(owners), features.float())
+        in_speech, in_quiet = totals[::2], totals[1::2]
+        points = functional.normalize((in_speech + in_quiet)[:-1] @ self.backbone.projection.T, eps=1)
 
         texts = list(dict.fromkeys([*batch.texts, *(misspelt(text, batch.texts, random) for text in batch.texts)]))
         places = {text: index for index, text in enumerate(texts)}
@@ -58,17 +60,18 @@ class Trainee(nn.Module):
         others = torch.logaddexp(others, others.logsumexp(0) - np.log(len(others)))  # one threshold serves all
         pairs = functional.softplus(others - cosines + SCALE * MARGIN)[same.clone().fill_diagonal_(False)]
 
-        said = torch.from_numpy(np.roll(batch.phones, PHONE_LAG)[::2].copy())
-        phones = functional.linear(layers[PHONE_LAYER][::2], self.phones.weight.bfloat16()).float()
-        spikes, speech = features.sum(1), torch.from_numpy(np.flatnonzero(~batch.quiet)[::16].copy())
-        hidden = torch.cat([x[speech] for x in layers[:-1]], 1).float()
+        speech = np.flatnonzero(~batch.quiet)[random.integers(4) :: 4]
+        layers = [x.index_select(0, torch.from_numpy(speech + len(x) - len(frames))) for x in layers]
+        said = torch.from_numpy(batch.phones[speech - PHONE_LAG])
+        phones = functional.linear(layers[PHONE_LAYER], self.phones.weight.bfloat16()).float()
+        hidden = torch.cat([x[::4] for x in layers], 1).float()
         self.firing = (hidden > 0).float().mean().item()
-        self.price.add_(0.02 * (self.firing - FIRING)).clamp_(min=0)
+        self.price.add_(0.05 * (self.firing - FIRING)).clamp_(min=0)
         return {
             "texts": functional.cross_entropy(to_texts, labels),
             "pairs": 0.5 * pairs.mean(),
             "phones": 0.5 * functional.cross_entropy(phones / 4 + self.phones.bias, said, ignore_index=-1),
-            "quiet": 3 * spikes[quiet].mean() / spikes[~quiet].mean(),
+            "quiet": 8 * in_quiet.sum() / in_speech.sum(),
             "spikes": self.price.item() * (hidden + 1).log().mean(),
         }
 
@@ -89,9 +92,10 @@ def train(corpus: Corpus, out: Path, steps: int, rate: float) -> None:
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     scenes, trainee = Scenes(corpus), Trainee(len(corpus.symbols))
-    rest = [each for name, each in trainee.named_parameters() if not name.startswith("backbone.weights")]
+    weights = [layer.weight for layer in trainee.backbone.layers]
+    rest = [each for each in trainee.parameters() if each not in set(weights)]
     optimisers = [
-        torch.optim.Muon(trainee.backbone.weights, rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Muon(weights, rate, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, rate, betas=(0.9, 0.98), weight_decay=0.01, fused=True),
     ]
     parts, checkpoint, done, sums = [trainee, *optimisers], out / "checkpoint.pt", 0, Counter()
