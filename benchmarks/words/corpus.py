@@ -51,7 +51,11 @@ def made_up_sounds(random: np.random.Generator, count: int = 300) -> Iterator[np
     for _ in range(count):
         time = np.arange(int(RATE * random.uniform(0.1, 1))) / RATE
         pitch = np.exp(random.uniform(np.log(150), np.log(3000)))
-        glide = random.uniform(0, 0.3) * (pitch > 400) * np.sin(random.uniform(1, 30) * time + random.uniform(0, 6))
+        glide = (
+            random.uniform(0, 0.3)
+            * (pitch > 400)
+            * np.sin(random.uniform(1, 30) * time + random.uniform(0, 6))
+        )
         phase = 2 * np.pi * np.cumsum(pitch * np.exp(glide)) / RATE
         ratios = np.arange(1, 12) if random.random() < 0.7 else random.uniform(1, 8, 4)
         wave = sum(random.random() ** 3 * np.sin(ratio * phase) for ratio in ratios if ratio * pitch < 7000)
@@ -76,7 +80,9 @@ class Corpus:
         unheard: Sequence[str],
         cache: Path,
     ) -> None:
-        self._aligned = {row["file"]: row["words"] for row in map(json.loads, aligned.read_text().splitlines())}
+        self._aligned = {
+            row["file"]: row["words"] for row in map(json.loads, aligned.read_text().splitlines())
+        }
         self._parts: list[np.ndarray] = []
         self._labels: list[np.ndarray] = []
         self._cache, self._unheard, self._steps = cache, set(unheard), 0

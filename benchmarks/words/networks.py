@@ -36,9 +36,13 @@ class Taps(nn.Module):
     def __init__(self, inputs: int, neurons: int, taps: int, gap: int) -> None:
         super().__init__()
         self.taps, self.gap = taps, gap
-        self.weight = nn.Parameter(torch.randn(neurons, taps * inputs) / (taps * inputs) ** 0.5)  # oldest tap first
+        self.weight = nn.Parameter(
+            torch.randn(neurons, taps * inputs) / (taps * inputs) ** 0.5
+        )  # oldest tap first
         self.bias = nn.Parameter(torch.full((neurons,), -0.5))
-        self.register_buffer("gain", torch.full((neurons,), 3.0))  # keeps the deviation of each drive at SPREAD
+        self.register_buffer(
+            "gain", torch.full((neurons,), 3.0)
+        )  # keeps the deviation of each drive at SPREAD
 
     def synapses(self) -> tuple[Tensor, Tensor]:
         """The weights [neurons, taps, inputs], and the bias."""
@@ -50,9 +54,14 @@ class Taps(nn.Module):
         self.bias.data.clamp_(max=0.2)
         weight, bias = (each.to(x.dtype) for each in self.synapses())
         images = (each.permute(0, 3, 1, 2) for each in (x[None, None], weight[:, None]))
-        drive = functional.conv2d(*images, bias, dilation=(1, self.gap)).permute(0, 2, 3, 1).reshape(-1, len(bias))
+        drive = (
+            functional.conv2d(*images, bias, dilation=(1, self.gap))
+            .permute(0, 2, 3, 1)
+            .reshape(-1, len(bias))
+        )
         if self.training:
-            self.gain *= (SPREAD / drive.detach()[::8].float().std(0).clamp(min=0.1)) ** 0.1
+            some = drive.detach()[::16].float()
+            self.gain *= (SPREAD**2 / (some - some.mean(0)).square().mean(0).clamp(min=0.01)) ** 0.05
         return Spikes.apply(drive)
 
 
@@ -64,7 +73,7 @@ class Backbone(nn.Module):
         self.projection = nn.Parameter(torch.randn(DIMENSIONS, inputs[-1]) / inputs[-1] ** 0.5)
 
     def forward(self, frames: Tensor) -> list[Tensor]:
-        """Each layer's spikes for one stream [steps, bands]. All but the last start with some of the silence before it."""
+        """Each layer's spikes for a stream [steps, bands]. All but the last start in the silence before it."""
         x = functional.pad(frames / DEPTH, (0, 0, sum((taps - 1) * gap for _, taps, gap in LAYERS), 0))
         return [x := layer(x) for layer in self.layers]
 
@@ -86,4 +95,6 @@ class Spelling(nn.Module):
         near = near[near[:, len(edge)] > 0] + self.symbols * torch.arange(self.context)
         owners = torch.repeat_interleave(torch.tensor([len(text) for text in texts]))
         features = (self.table(near) - 0.2).relu()
-        return self.projection(features.new_zeros(len(texts), features.shape[1]).index_add(0, owners, features))
+        return self.projection(
+            features.new_zeros(len(texts), features.shape[1]).index_add(0, owners, features)
+        )

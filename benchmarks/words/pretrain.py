@@ -24,7 +24,7 @@ from benchmarks.words.splits import UNHEARD
 
 SCALE, MARGIN = 14, 0.1  # of the softmax over cosines
 PHONE_LAYER, PHONE_LAG = 2, 3  # this layer also learns which phone was said so many steps ago
-FIRING = 0.18  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
+FIRING = 0.2  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
 AGAIN = 100  # batches after which one is used for the second time
 ROUNDED_STEPS = 256  # a batch is padded to a multiple of this, since each new length is slow once
 
@@ -45,11 +45,15 @@ class Trainee(nn.Module):
         for index, (start, end) in enumerate(batch.windows.tolist()):
             owners[start:end] = index
         owners = 2 * owners + np.pad(batch.quiet, (0, len(frames) - steps))
-        totals = torch.zeros(2 * len(batch.texts) + 2, features.shape[1]).index_add(0, torch.from_numpy(owners), features.float())
+        totals = torch.zeros(2 * len(batch.texts) + 2, features.shape[1]).index_add(
+            0, torch.from_numpy(owners), features.float()
+        )
         in_speech, in_quiet = totals[::2], totals[1::2]
         points = functional.normalize((in_speech + in_quiet)[:-1] @ self.backbone.projection.T, eps=1)
 
-        texts = list(dict.fromkeys([*batch.texts, *(misspelt(text, batch.texts, random) for text in batch.texts)]))
+        texts = list(
+            dict.fromkeys([*batch.texts, *(misspelt(text, batch.texts, random) for text in batch.texts)])
+        )
         places = {text: index for index, text in enumerate(texts)}
         labels = torch.tensor([places[text] for text in batch.texts])
         is_own = functional.one_hot(labels, len(texts))
@@ -57,7 +61,9 @@ class Trainee(nn.Module):
         # Each pair of the same text against the other texts, as the two are told apart on a device.
         cosines, same = SCALE * points @ points.T, labels[:, None] == labels
         others = cosines.masked_fill(same, -torch.inf).logsumexp(1, keepdim=True)
-        others = torch.logaddexp(others, others.logsumexp(0) - np.log(len(others)))  # one threshold serves all
+        others = torch.logaddexp(
+            others, others.logsumexp(0) - np.log(len(others))
+        )  # one threshold serves all
         pairs = functional.softplus(others - cosines + SCALE * MARGIN)[same.clone().fill_diagonal_(False)]
 
         speech = np.flatnonzero(~batch.quiet)[random.integers(4) :: 4]
@@ -85,7 +91,11 @@ def misspelt(text: Text, others: list[Text], random: np.random.Generator) -> Tex
         return text[:at] + piece + text[at + len(piece) :]
     if kind < 4:
         return text + piece if where < 0.5 else piece + text
-    return (text[len(piece) :] if at % 2 else text[: -len(piece)]) or piece if kind < 5 else text[at:] + text[:at]
+    return (
+        (text[len(piece) :] if at % 2 else text[: -len(piece)]) or piece
+        if kind < 5
+        else text[at:] + text[:at]
+    )
 
 
 def train(corpus: Corpus, out: Path, steps: int, rate: float) -> None:

@@ -56,7 +56,9 @@ class Scenes:
             spans = self.corpus.words[text := self._words[index]]
             said += [(text, spans[each], True) for each in random.integers(len(spans), size=3)]
         said = [said[index] for index in random.permutation(len(said))]
-        scenes = [self._scene(said[first : first + WORDS_A_SCENE]) for first in range(0, len(said), WORDS_A_SCENE)]
+        scenes = [
+            self._scene(said[first : first + WORDS_A_SCENE]) for first in range(0, len(said), WORDS_A_SCENE)
+        ]
         frames, phones, quiet, windows = zip(*scenes, strict=True)
         starts = np.cumsum([0, *map(len, frames[:-1])])
         windows = [start + each for start, each in zip(starts, windows, strict=True)]
@@ -83,10 +85,14 @@ class Scenes:
         steady, noise, has_voices = self._noise(length)
         for start, end in zip([0, *ends + ANSWER], [*starts, length], strict=True):
             if end - start > 20 and random.random() < 0.8:  # some other sound, as loud as the words
-                sound = self._other(end - start - 8, random.random() < 0.5) * _decibels(random.uniform(-20, 3))
+                sound = self._other(end - start - 8, random.random() < 0.5) * _decibels(
+                    random.uniform(-20, 3)
+                )
                 noise[start + 2 : end - 6] += sound
         if random.random() < 0.4:
-            noise[random.integers(length, size=3)] += self._other(3, False) * _decibels(random.uniform(-15, 5))
+            noise[random.integers(length, size=3)] += self._other(3, False) * _decibels(
+                random.uniform(-15, 5)
+            )
         # Two waves add or cancel by chance, and more so in a band of few bins.
         power = speech + noise + np.sqrt(speech * noise / _BINS) * self._flicker(length)
         gain = 2 ** (random.uniform(165, 215) / 4)
@@ -103,7 +109,9 @@ class Scenes:
         stretch = 0.75 * 1.7**stretch if is_alone else 0.9 * 1.8**stretch
         count = min(max(int((end - start) / 2 * stretch), 6), LONGEST)
         place = np.arange(count) / count
-        pace = np.exp(0.4 * wobble * np.sin(15 * turns * place + 7 * phase) - drawl * (not is_alone) * place**2)
+        pace = np.exp(
+            0.4 * wobble * np.sin(15 * turns * place + 7 * phase) - drawl * (not is_alone) * place**2
+        )
         return start + ((np.cumsum(pace) - pace / 2) * ((end - start) / pace.sum())).astype(int)
 
     def _microphone(self, shift: float, ripple: float, tilt: float = 0) -> np.ndarray:
@@ -118,7 +126,9 @@ class Scenes:
 
     def _echoed(self, power: np.ndarray) -> np.ndarray:
         random = self.random
-        seconds, share = (random.uniform(0.15, 0.7), random.uniform(-12, 3)) if random.random() < 0.35 else (0.2, -22)
+        seconds, share = (
+            (random.uniform(0.15, 0.7), random.uniform(-12, 3)) if random.random() < 0.35 else (0.2, -22)
+        )
         decay = _decibels(-60 * 0.02 / seconds)
         echo = lfilter([0, 1 - decay], [1, -decay], power + 1e-12, axis=0).astype(np.float32)
         return power + echo * _decibels(share) * np.exp(self._flicker(len(power)) / np.sqrt(_BINS + 1))
@@ -156,7 +166,9 @@ class Scenes:
     def _heard(self, span: tuple[int, int], length: int, pace: float, microphone: np.ndarray) -> np.ndarray:
         """Frames from anywhere in the span, with a mean power of one."""
         start, end = span
-        rows = start + (self.random.integers(end - start) + (pace * np.arange(length)).astype(int)) % (end - start)
+        rows = start + (self.random.integers(end - start) + (pace * np.arange(length)).astype(int)) % (
+            end - start
+        )
         power = POWER.take(self.corpus.spectra[rows]) @ microphone
         return power * (length / (power.sum() + 1e-20))
 

@@ -20,6 +20,8 @@ def convnet(net: Builder) -> Graph:
 
 def adapter(net: Builder) -> Graph:
     """The small extractor that a method trains behind a pretrained trunk."""
+    if len(net.shape(net.input)) == 1:  # a stream, whose trunk has looked at its past already
+        return net.output(net.neurons(net.taps(net.input, 8 * net.settings.width, (0, 6))))
     x = net.neurons(net.conv(net.input, 8 * net.settings.width, kernel=1))
     x = net.neurons(net.conv(x, 8 * net.settings.width))
     return net.output(net.pool(x, "avg"))

@@ -44,6 +44,7 @@ BACKBONES = {
     "resnet19": "resnet:resnet19",
     "pretrained-resnet18": "pretrained.resnet:resnet18",
     "pretrained-resnet50": "pretrained.resnet:resnet50",
+    "pretrained-words": "words:words",
     "temporal": "temporal:temporal",
     "recurrent": "recurrent:recurrent",
     "delayed": "delayed:delayed",

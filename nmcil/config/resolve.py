@@ -14,6 +14,8 @@ PRESETS = Path(__file__).parent / "presets"
 MAX_FILE_BYTES = 1 << 20
 # A pretrained backbone brings these with it. Only what is given with or after it changes them.
 PRETRAINED_DEFAULTS = {"time_steps": 1, "max_spikes": 15}
+# A sample is a phrase of 1.5 s, and the time that the network takes to answer.
+WORDS_DEFAULTS = PRETRAINED_DEFAULTS | {"sample_rate": 16000, "bands": 32, "frames": 92}
 IN_MEMORY = "(given in memory)"
 
 
@@ -45,8 +47,9 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
             values.setdefault("normalize", False)  # its weights were not trained on this data's mean
         if values["backbone"].startswith("pretrained-"):
             chosen = [layer for layer in layers if "backbone" in layer][-1]
-            for layer in [PRETRAINED_DEFAULTS, *layers[layers.index(chosen) :]]:
-                values |= {name: layer[name] for name in PRETRAINED_DEFAULTS if name in layer}
+            brought = WORDS_DEFAULTS if values["backbone"] == "pretrained-words" else PRETRAINED_DEFAULTS
+            for layer in [brought, *layers[layers.index(chosen) :]]:
+                values |= {name: layer[name] for name in brought if name in layer}
     plug_in = plug_in_settings(method)
     if not values.keys() <= setting_names(plug_in):  # a file may be written for a method that is overridden
         overridden = (plug_in_settings(name) for name in named[:-1] if name in methods.names())

@@ -13,11 +13,12 @@ from nmcil.data.kinds import kind_of_folder
 
 PRESETS: dict[str | None, str] = {
     "photos": "photos-small",
-    "sounds": "sounds",
+    "sounds": "words",
     "series": "motion",
     "event recordings": "speck",
 }
 _FROZEN_NETWORK = {"stages", "weights", "max_spikes"}
+_FRONT_END = {"sample_rate", "bands"}  # the backbone for words has its own
 # Whoever sets one of these designs the network, and a preset would ignore or contradict that.
 _DESIGN = {"method", "domain_shift", "bin_width", "encoding"} | names_in(NetworkSettings) - {
     "width",
@@ -43,6 +44,8 @@ def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | Non
         return None
     if not (preset := PRESETS.get(kind_of_folder(folder, resolve_settings(None, given, data)))):
         return None
+    if preset == "words" and given.keys() & (_FRONT_END | _FROZEN_NETWORK | names_in(NetworkSettings)):
+        preset = "sounds"
     try:
         settings = resolve_settings(preset, given)
     except InputError:

@@ -110,7 +110,8 @@ def _train_into(
     if settings.method == few.method:
         loaded = without_hold_out(loaded)
     if settings.pretrained and like is None:
-        loaded = replace(loaded, input=imagenet_format(loaded.input))
+        expected = getattr(backbones.find(settings.backbone), "expected_format", imagenet_format)
+        loaded = replace(loaded, input=expected(loaded.input))
     plan, source = plan_tasks(loaded, settings), source_of(given, loaded)
     check_classes(settings, loaded, classes := len(set().union(*plan)))
     if run and goes_on and run.manifest["fingerprint"] != source["fingerprint"]:

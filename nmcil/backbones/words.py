@@ -1,0 +1,44 @@
+"""The pretrained backbone for spoken words. benchmarks/words/ makes it, and docs/words-backbone.md describes it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from export.model import Graph
+from export.model.format import InputFormat
+from export.model.front_end import FrontEnd
+from export.model.prototypes import Space
+from export.model.storing import deserialise_graph
+from hw_sim.errors import InputError
+from nmcil.backbones.builder import Builder
+from nmcil.config.settings import Settings
+
+FILE = Path(__file__).with_suffix(".npz")
+
+
+class Words:
+    """Five layers of delayed taps, with weights of 8 bits and neurons that keep nothing from step to step."""
+
+    def __call__(self, net: Builder) -> Graph:
+        with np.load(FILE) as file:
+            return deserialise_graph(json.loads(file["graph"].item()), dict(file))
+
+    def space(self, settings: Settings) -> Space:
+        with np.load(FILE) as file:
+            return Space.model_validate_json(file["space"].item())
+
+    def expected_format(self, form: InputFormat) -> InputFormat:
+        if form.signal != "sound":
+            raise InputError(
+                f"The backbone for words takes sounds, and these are {form.noun}. Choose another."
+            )
+        if form.front_end != FrontEnd():
+            raise InputError(
+                "The backbone for words has its own front end. Leave sample_rate, bands and encoding out, "
+                "or use the preset sounds."
+            )
+        return form
+
+
+words = Words()
