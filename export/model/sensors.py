@@ -10,10 +10,10 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-FEATURES = ("level", "change", "roughness", "range")
+FEATURES = ("level", "rise", "fall", "roughness", "range")
 DEVIATION = 1024  # of a channel's values, in the training data
 LEVEL_STEP = 32  # values to a unit of `level`
-ZERO = 128  # the byte of a level or a change of 0
+ZERO = 128  # the byte of a level of 0
 KNEE = 16  # mu-law is linear up to here, and then takes as many steps an octave
 _LARGEST_VALUE, _LARGEST_READING = 2**15 - 1, 2**31 - 1
 
@@ -44,7 +44,7 @@ class Sensors(BaseModel):
 
     @property
     def shape(self) -> tuple[int]:
-        """Of a frame: every channel's level, then every channel's change, and so on."""
+        """Of a frame: every channel's level, then every channel's rise, and so on."""
         return (len(FEATURES) * len(self.scales),)
 
     @property
@@ -69,7 +69,8 @@ class Sensors(BaseModel):
         moves = abs(np.diff(values, axis=-2, prepend=first))
         features = [
             ZERO + mean // LEVEL_STEP,
-            ZERO + np.sign(change) * mu_law(abs(change)),
+            mu_law(4 * change.clip(min=0)),
+            mu_law(4 * -change.clip(max=0)),
             mu_law(4 * moves.reshape(by_step).sum(-2) // self.rows),
             mu_law(np.ptp(values.reshape(by_step), axis=-2)),
         ]

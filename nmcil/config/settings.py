@@ -52,7 +52,7 @@ class NetworkSettings(BaseModel):
     batch_norm: bool = True
     neuron: Literal["lif", "relu"] = "lif"
     time_steps: Annotated[Count, Field(le=1000)] = 4
-    decay: Annotated[Amount, Field(gt=0, le=1)] = 0.5
+    decay: Share = 0.5
     threshold: Positive = 1.0
     reset: Literal["zero", "subtract"] = "zero"
     max_spikes: Annotated[Count, Field(le=255)] = 1

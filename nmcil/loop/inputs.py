@@ -10,6 +10,7 @@ from export.model.format import standardise
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat
 from nmcil.loop.processes import to_device
+from nmcil.loop.sensors import SensorAugmenter
 
 Prepare = Callable[[Tensor], Tensor]
 MASKED_SHARE = 8  # a mask covers up to an eighth of a signal
@@ -124,7 +125,9 @@ class _SpectrumAugmenter(_SignalAugmenter):
         return super().apply(raw, moves[:, :4], prepare) @ (mixing * (gains * is_kept)[:, None])
 
 
-def _augmenter(form: InputFormat) -> type[_ImageAugmenter | _SignalAugmenter]:
+def _augmenter(form: InputFormat) -> type[_ImageAugmenter | _SignalAugmenter | SensorAugmenter]:
+    if form.sensors:
+        return SensorAugmenter
     if form.signal == "sound" and form.kind == "analog" and form.frames:
         return _SpectrumAugmenter
     return _SignalAugmenter if form.signal else _ImageAugmenter
