@@ -25,6 +25,9 @@ class Finding(TypedDict):
     items: list[str]  # every file, key, column or sample that it concerns
 
 
+LabelledSpan = TypedDict("LabelledSpan", {"input": str, "class": str, "start": float, "end": float})
+
+
 class InspectResult(TypedDict):
     source: str
     kind: str
@@ -35,6 +38,7 @@ class InspectResult(TypedDict):
     range: list[float]
     classes: list[ClassCount]
     input: dict[str, Any]
+    spans: list[LabelledSpan]  # of the classes in logs that stream, in seconds
     notes: list[Finding]
     warnings: list[str]
     sheet: str | None
@@ -52,7 +56,8 @@ def inspect(
     """The kind, classes, counts, splits, shape and range of the data, and all that is passed over or cut.
 
     It is read as `train` would read it with this `preset` and these `settings`, or as `learn` would for
-    `run`. `sheet` names a PNG file for a contact sheet of the samples as the network will see them.
+    `run`. `sheet` names a PNG file for a contact sheet of the samples as the network will see them, or for a
+    plot of logs that stream.
     """
     if sheet is not None:
         from nmcil.data.sheet import check_sheet_path, draw_sheet
@@ -73,6 +78,12 @@ def inspect(
         "range": list(account.range),
         "classes": [{"name": name, "train": train, "test": test} for name, train, test in counts],
         "input": data.input.model_dump(mode="json"),
+        "spans": [
+            {"input": one.name, "class": label, "start": one.seconds(start), "end": one.seconds(stop)}
+            for one in (data.stretches if data.input.sensors else ())
+            for label, start, stop in one.spans
+            if label
+        ],
         "notes": [{"text": n.text, "warning": n.is_warning, "items": list(n.items)} for n in account.notes],
         "warnings": account.warnings,
         "sheet": None if sheet is None else str(sheet),

@@ -40,8 +40,10 @@ def is_clock(table: Table, column: int) -> bool:
     if len(values) < _FEWEST_ROWS:
         return bool(re.fullmatch(r"(ts?|index|sample|)(\W.*)?", name) and (np.diff(values) > 0).all())
     ticks = np.flatnonzero(np.diff(values)) + 1
-    if len(ticks) < 2 or ticks[-1] - ticks[0] < len(values) / 4:
+    if len(ticks) < 3 or ticks[-1] - ticks[0] < len(values) / 4:
         return False
+    if np.mean(np.diff(values) == 1) > 0.8:  # a counter, which may wrap round
+        return True
     paces = _paces(values)
     pace = np.median(paces)
     is_one_way = np.mean(np.diff(values[ticks]) * pace > 0) > 0.9
@@ -56,8 +58,11 @@ def period(times: np.ndarray) -> float:
     if len(gaps) < _FEWEST_ROWS:
         return float(gaps.mean())
     usual = np.median(gaps)
-    is_usual = abs(gaps - usual) <= abs(usual) / 10
-    return float(gaps[is_usual].mean() if is_usual.mean() > 0.9 else np.median(_paces(times[: 2**16])))
+    even = gaps[abs(gaps - usual) <= abs(usual) / 10]
+    if len(even) > 0.9 * len(gaps) and abs(even.sum()) > abs(gaps).sum() / 2:
+        return float(even.mean())
+    usual = np.quantile(paces := _paces(times[: 2**16]), 0.5, method="lower")
+    return float(paces[abs(paces - usual) <= abs(usual) * 0.6].mean())
 
 
 def _paces(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from hw_sim.errors import InputError
 from nmcil.data.clocks import DATE, is_clock, is_stamp
 from nmcil.data.dialect import BLANKS, is_numeric
-from nmcil.data.labels import clean_name
+from nmcil.data.labels import class_key, clean_name
 from nmcil.data.tables import Table
 from nmcil.data.takes import sensor_name
 
@@ -55,7 +55,7 @@ def sort_columns(table: Table, label_column: str | None) -> tuple[list[Column], 
     for index, name in enumerate(names):
         cells = table.some(index)
         is_date = bool(cells and re.fullmatch(DATE, cells[0]))
-        is_text = 2 * sum(map(is_numeric, cells)) <= len(cells) and not is_stamp(table, index)
+        is_text = 2 * sum(map(_has_reading, cells)) <= len(cells) and not is_stamp(table, index)
         is_chosen = bool(label_column) and name == str(label_column).strip().casefold()
         is_named = bool(re.fullmatch(_LABEL, name))
         if is_chosen or is_text or is_named:
@@ -82,13 +82,26 @@ def sort_columns(table: Table, label_column: str | None) -> tuple[list[Column], 
     return columns, max(labels, key=_likelihood, default=None)
 
 
+def _has_reading(cell: str) -> bool:
+    """Also in a form that will be refused, or the channel would be passed over as text."""
+    return is_numeric(cell) or re.search(r"\d[.,]\d", cell) is not None
+
+
 def _labels(table: Table, index: int, name: str, is_sure: bool) -> Labels:
     encoded = pc.dictionary_encode(table.columns[index].combine_chunks())
     texts = [clean_name(re.sub(r"^(\d+)\.0+$", r"\1", text)) for text in encoded.dictionary.to_pylist()]
-    names = {text: None for text in texts if text.casefold() not in BLANKS}
-    numbers = {text: number for number, text in enumerate(names)}
-    codes = np.array([numbers.get(text, -1) for text in texts], np.int32)[encoded.indices.to_numpy()]
-    return Labels(name or f"column {index + 1}", list(names), codes, is_sure)
+    indices, spelled = encoded.indices.to_numpy(), dict[str, str]()
+    for text in (texts[i] for i in np.argsort(-np.bincount(indices), kind="stable")):
+        if text.casefold() not in BLANKS:
+            spelled.setdefault(label_key(text), text)
+    numbers = {key: number for number, key in enumerate(spelled)}
+    codes = np.array([numbers.get(label_key(text), -1) for text in texts], np.int32)[indices]
+    return Labels(name or f"column {index + 1}", list(spelled.values()), codes, is_sure)
+
+
+def label_key(label: str) -> str:
+    """The same for the ways in which one label is typed. "A" and "a" are two letters."""
+    return class_key(label.rstrip(".")) if len(label) > 1 else label
 
 
 def _likelihood(labels: Labels) -> tuple[bool, bool, bool]:

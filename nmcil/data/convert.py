@@ -36,6 +36,8 @@ _NOUNS = {"images": "images", "recordings": "event recordings", "sounds": "sound
 
 def convert(source: Source, parts: list[np.ndarray], options: DataOptions, like: InputFormat | None) -> Parts:
     """Each part of a source in the format `like`, or else in a format that suits them."""
+    if source.input:
+        return parts, source.input, []
     if any(x.dtype != object for x in parts):
         return convert_arrays(source.name, parts, source.scale, options, like)
     if isinstance(parts[0][0], Stretch):

@@ -166,7 +166,8 @@ def _check_level(home: Folder) -> None:
     if len(groups) < 2 or 2 * len(groups) <= len(home.folders):
         return
     most = max(names, key=len)
-    if len(most) > 1 and all(2 * len(own & most) > len(own) for own in names):
+    are_takes = all(re.match(r"(take|trial|rec(ording)?|rep)\W*\d", name.replace("_", " ")) for name in most)
+    if len(most) > 1 and not are_takes and all(2 * len(own & most) > len(own) for own in names):
         raise InputError(
             f"{groups[0].path} and {groups[1].path} hold the same folders, such as {min(most)!r}, so either "
             "level could be the classes. If the outer folders are splits, name them train and test. "

@@ -26,7 +26,7 @@ from nmcil.data.samples import Samples, object_array
 from nmcil.data.series import check_channels, convert_series, whole
 from nmcil.data.stretches import Stretch, stretches
 from nmcil.data.takes import group_takes
-from nmcil.data.windows import windows
+from nmcil.data.windows import window_names, windows
 
 Input = Path | Image.Image | np.ndarray
 
@@ -51,9 +51,9 @@ def read_inputs(inputs: Any, like: InputFormat) -> tuple[list[str], np.ndarray]:
                     batches.append(x)
             elif common_family(labels[0], items, DataOptions(), like) == "tables":
                 found = _series(items, like)
-                x, _, notes = convert_series(list(found.values()), like)
+                x, _, notes = convert_series(found, like)
                 log_warnings(notes)
-                names += found
+                names += window_names(found)
                 batches.append(x)
             else:
                 x, _, notes = convert_files(labels[0], items, DataOptions(), like)
@@ -97,18 +97,15 @@ def read_pieces(paths: Iterable[str | os.PathLike[str]], like: InputFormat) -> I
                 yield Piece(one.name, one.start, readings, frames, spans)
 
 
-def _series(paths: Sequence[Path], like: InputFormat) -> dict[str, Stretch]:
-    """By name: each take whole or, for a network that streams, its windows."""
+def _series(paths: Sequence[Path], like: InputFormat) -> list[Stretch]:
+    """Each take whole or, for a network that streams, its windows."""
     logs, notes = read_logs(group_takes(paths), DataOptions(), like)
     log_warnings(notes)
     if not like.sensors:
-        return {log.name: whole(log, like.period) for log in logs}
-    found, length = dict[str, Stretch](), like.sample_shape[0] * like.sensors.rows
-    for log in logs:
-        parts = stretches(log, like.sensors.rate)
-        cut = [window for one in parts for window in windows(one, length, 0, len(one.values))]
-        found |= {f"{log.name} at {each.start:.1f} s" if cut[1:] else log.name: each for each in cut}
-    return found
+        return [whole(log, like.period) for log in logs]
+    length = like.sample_shape[0] * like.sensors.rows
+    parts = (one for log in logs for one in stretches(log, like.sensors.rate))
+    return [window for one in parts for window in windows(one, length, 0, len(one.values))]
 
 
 def _named(inputs: Any, like: InputFormat) -> Iterator[tuple[str, Input]]:

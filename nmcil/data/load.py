@@ -17,10 +17,11 @@ from nmcil.data.analog import normalized
 from nmcil.data.checks import check_samples
 from nmcil.data.convert import convert
 from nmcil.data.options import DataOptions
-from nmcil.data.samples import Data, Samples, Source, join
+from nmcil.data.samples import Data, Samples, Source, join, object_array
 from nmcil.data.series import convert_series
 from nmcil.data.sources import is_published, read_source
 from nmcil.data.splitting import mend_split, split_anew, split_recordings
+from nmcil.data.windows import window_names
 
 _DEFAULTS = DataOptions()
 HELD_OUT = "held out"
@@ -55,10 +56,11 @@ def load_data(
         are_windows, related = bool(found.stretches) and parts[0].groups is not None, list[Note]()
         if are_windows:  # split first, so that the front end is fitted to the training part
             *parts, related = split_recordings(parts, found.class_names, options.test_fraction, seed)
+        logs = {window.name for window in parts[0].x} if are_windows else set()
         parts, form, notes = _convert(found, parts, options, like)
         if len(parts) == 1:
             *parts, related = split_anew(parts[0], found.class_names, form, options.test_fraction, seed)
-        elif not (are_windows or isinstance(source, Data) or is_published(source)):
+        elif not (are_windows or found.input or isinstance(source, Data) or is_published(source)):
             *parts, related = mend_split(
                 parts[0], parts[1], found.class_names, form, options.test_fraction, seed
             )
@@ -70,13 +72,13 @@ def load_data(
         log_warnings(notes)
         form = like or _normalized(form, train, options)
         data = Data(train, test, found.class_names, form, found.name, split, (*found.notes, *notes))
-        return replace(data, background=_background(found, train, form), stretches=found.stretches)
+        return replace(data, background=_background(found, logs, form), stretches=found.stretches)
 
 
-def _background(found: Source, train: Samples, form: InputFormat) -> np.ndarray | None:
-    if found.background is None or train.names is None:
+def _background(found: Source, trained: set[str], form: InputFormat) -> np.ndarray | None:
+    """From the logs that are `trained` on."""
+    if found.background is None:
         return None
-    trained = set(train.names)
     windows = [window for window in found.background.x if window.name in trained]
     return convert_series(windows, form).x if windows else None
 
@@ -193,6 +195,8 @@ def _convert(
 ) -> tuple[list[Samples], InputFormat, list[Note]]:
     log_warnings(found.notes)  # first, since they may explain a refusal
     arrays, form, notes = convert(found, [part.x for part in parts], options, like)
+    if form.sensors and found.stretches:
+        parts = [replace(part, names=object_array(window_names(part.x))) for part in parts]
     return [replace(part, x=x) for part, x in zip(parts, arrays, strict=True)], form, list(notes)
 
 

@@ -193,6 +193,18 @@ def _cifar10_dvs(test_only: bool) -> Source:
     return replace(source, train=samples[~is_test], test=samples[is_test])
 
 
+def heidelberg_file(name: str) -> Path:
+    """The training file of SHD or SSC, at home or in a folder of its name there."""
+    folder, file = find_at_home(name) or data_home() / name, f"{name}_train.h5"
+    for path in data_home() / file, folder / file, folder / "extract" / file:
+        if path.is_file():
+            return path
+    raise InputError(
+        f"{name.upper()} is not in {data_home()}. Get it from https://zenkelab.org/datasets, and unpack "
+        f"{file} and {name}_test.h5 there."
+    )
+
+
 @contextmanager
 def _fetching(name: str, wanted: str) -> Iterator[None]:
     """One message for all that can go wrong in another library's download, unpacking or parsing."""
@@ -207,7 +219,8 @@ def _fetching(name: str, wanted: str) -> Iterator[None]:
         ) from error
 
 
-NAMED_SETS: dict[str, Callable[[bool], Source]] = {
+HEIDELBERG_SETS = "shd", "ssc"
+READERS: dict[str, Callable[[bool], Source]] = {
     "digits": _digits,
     "mnist": partial(_torchvision, "MNIST"),
     "fashion-mnist": partial(_torchvision, "FashionMNIST"),
@@ -219,3 +232,4 @@ NAMED_SETS: dict[str, Callable[[bool], Source]] = {
     "dvs-gesture": partial(_event_set, "DVS128Gesture", "dvs-gesture", 128),
     "fsdd": _fsdd,
 }
+NAMED_SETS = [*READERS, *HEIDELBERG_SETS]

@@ -67,7 +67,7 @@ class Data:
     name: str = "the data"
     split: str = "its own split"  # how the test samples were chosen
     notes: tuple[Note, ...] = ()
-    background: np.ndarray | None = None  # raw samples of the training logs' unlabelled rows
+    background: np.ndarray | None = None  # raw samples of no class, from between the gestures of a log
     stretches: tuple["Stretch", ...] = ()  # the logs that the samples were cut from
 
     @property
@@ -116,6 +116,7 @@ class Source:
     scale: float | None = None  # the value of white, where the source states it
     sensor_size: tuple[int, int] | None = None
     notes: tuple[Note, ...] = ()
+    input: InputFormat | None = None  # where the reader has converted the samples itself
     background: Samples | None = None
     stretches: tuple["Stretch", ...] = ()
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from export.model.format import InputFormat
 from hw_sim.errors import InputError
+from nmcil.data.log_plot import draw_logs
 from nmcil.data.samples import Data
 
 _CLASSES = 20
@@ -32,6 +33,13 @@ def check_sheet_path(path: Path) -> None:
 
 
 def draw_sheet(data: Data, path: Path) -> None:
+    figure = draw_logs(data) if data.input.sensors and data.stretches else _grid(data)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
+        figure.savefig(path, format="png", metadata={"Software": _MAKER})
+
+
+def _grid(data: Data) -> Figure:
     names, columns = data.class_names[:_CLASSES], sum(_COLUMNS.values())
     height = len(names) + 0.7
     figure = Figure(figsize=(columns + 1.6, height), dpi=110)
@@ -50,14 +58,13 @@ def draw_sheet(data: Data, path: Path) -> None:
             for place in range(count):
                 axes = next(cells)
                 axes.set_title(split if label == place == 0 else "", loc="left", size=9, pad=3)
-                draw_sample(axes, part.x[shown[place]], data.input) if place < len(
-                    shown
-                ) else axes.set_axis_off()
+                if place < len(shown):
+                    draw_sample(axes, part.x[shown[place]], data.input)
+                else:
+                    axes.set_axis_off()
         text = (name if name.isprintable() else repr(name))[:20]
         row[0].text(-0.1, 0.5, text, transform=row[0].transAxes, ha="right", va="center", parse_math=False)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
-        figure.savefig(path, format="png", metadata={"Software": _MAKER})
+    return figure
 
 
 def legend(form: InputFormat) -> str:
@@ -76,7 +83,8 @@ def draw_sample(axes: Axes, sample: np.ndarray, form: InputFormat) -> None:
         axes.imshow(rows, "magma", vmin=0, origin="lower", aspect="auto", interpolation="nearest")
     elif form.signal or len(form.shape) == 1:
         values = form.preprocess(sample)
-        axes.plot(values[:, 0].T if form.signal else values, linewidth=0.7)
+        values = values[:, : form.channel_count] if form.sensors else values  # its levels
+        axes.plot(values[:, 0].T if values.ndim == 3 else values, linewidth=0.7)
         reach = max(3, float(abs(values).max()))
         axes.set_ylim(-reach, reach)
     elif form.kind == "events":

@@ -14,7 +14,16 @@ from nmcil.data.convert import common_family
 from nmcil.data.datasets import is_dataset, read_datasets
 from nmcil.data.files import has_samples
 from nmcil.data.folders import labelled, read_folder
-from nmcil.data.named import NAMED_SETS, data_home, find_at_home, plain
+from nmcil.data.heidelberg import find_splits, read_heidelberg
+from nmcil.data.named import (
+    HEIDELBERG_SETS,
+    NAMED_SETS,
+    READERS,
+    data_home,
+    find_at_home,
+    heidelberg_file,
+    plain,
+)
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Data, Source
@@ -76,11 +85,15 @@ def read_source(source: Any, test_only: bool, options: DataOptions, like: InputF
 
 def _read_location(location: str, test_only: bool, options: DataOptions, like: InputFormat | None) -> Source:
     path = Path(location)
-    if location in NAMED_SETS:
+    if location in HEIDELBERG_SETS:
+        path = heidelberg_file(location)
+    elif location in NAMED_SETS:
         saved = None if location == "digits" else find_at_home(f"{location}.npz")
         if saved is None:
-            return NAMED_SETS[location](test_only)
+            return READERS[location](test_only)
         path = saved
+    if files := find_splits(path):
+        return read_heidelberg(files, test_only, options, like)
     if path.is_dir():
         return read_folder(path, test_only, options.class_folders, like, is_stream(options, like))
     if path.suffix.lower() in TABLE_SUFFIXES | LOG_SUFFIXES and is_stream(options, like):

@@ -81,7 +81,7 @@ def _runs(times: np.ndarray, has_clock: bool) -> list[tuple[np.ndarray, np.ndarr
     longest = max(_HOLE_SECONDS * has_clock, _HOLE_ROWS * abs(step))
     gaps = np.diff(times)
     if gaps.min() > step / 4 > 0 and gaps.max() <= longest:
-        return [(_straightened(times), slice(None))]
+        return [(times, slice(None))]
     order = np.arange(len(times))[:: 1 if step > 0 else -1]  # the newest row may come first
     times, step = times[order], abs(step)
     gaps = np.diff(times)
@@ -100,7 +100,7 @@ def _runs(times: np.ndarray, has_clock: bool) -> list[tuple[np.ndarray, np.ndarr
         rows = np.arange(own[0], own[-1] + own_sizes[-1])
         own = own[1:] if len(own) > 1 and own_sizes[0] > 1 else own  # the first tick may have begun earlier
         even = np.interp(rows, own, times[own]) + step * (rows - rows.clip(own[0], own[-1]))
-        runs.append((_straightened(even), order[rows]))
+        runs.append((even, order[rows]))
     return runs
 
 
@@ -124,7 +124,7 @@ def _resampled(channel: Channel, start: float, count: int, rate: float) -> np.nd
     """A faster channel is filtered first, as a sensor that ran at `rate` would filter it."""
     ratio = 1 / (rate * period(channel.times) or 1)
     if abs(ratio - 1) < _SAME_RATE:
-        return _nearest(channel, start + np.arange(count) / rate)
+        return _nearest(channel._replace(times=_straightened(channel.times)), start + np.arange(count) / rate)
     factor = max(round(ratio), 1)
     values = np.interp(start + np.arange((count - 1) * factor + 1) / (rate * factor), *channel)
     if factor == 1 or count == 1:

@@ -1,6 +1,7 @@
 """Tables of text, read a block at a time, and their columns as numbers."""
 
 import csv
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -119,7 +120,8 @@ def _blocks(path: Path, size: int) -> Iterator[tuple[str, int]]:
         while text := file.read(size) + file.readline(2 * _BLOCK):
             if not text.endswith("\n") and file.read(1):
                 raise InputError(f"{path} has a line of over {2 * _BLOCK:,} characters. Give a row a step.")
-            yield text, before
+            # A terminal leaves colour codes, and a memory card zeros.
+            yield re.sub("\0|\x1b\\[[0-9;]*m", "", text) if "\0" in text or "\x1b" in text else text, before
             before += text.count("\n")
 
 

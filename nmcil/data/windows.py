@@ -1,8 +1,8 @@
 """Cutting logs into samples, by their folders or by their labels."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from export.model.format import InputFormat
 from export.text import counted
 from hw_sim.errors import InputError
 from nmcil.data.account import Note, passing_over
-from nmcil.data.labels import class_key, clean_name, sorted_classes
+from nmcil.data.columns import label_key
+from nmcil.data.labels import clean_name, sorted_classes
 from nmcil.data.logs import Log, read_logs
 from nmcil.data.options import DataOptions
 from nmcil.data.samples import Samples, Source, object_array
@@ -38,6 +39,7 @@ def read_series(source: Source, options: DataOptions, like: InputFormat | None) 
         are_tests += [part is source.test] * len(found)
     logs, notes = read_logs(takes, options, like)
     rate = like.sensors.rate if like and like.sensors else options.series_rate or usual_rate(logs)
+    are_gestures = False
     cut: list[list[tuple[Stretch, str | None]]]
     if not is_stream(options, like):
         period = like.period if like else rate and 1 / rate
@@ -57,6 +59,8 @@ def read_series(source: Source, options: DataOptions, like: InputFormat | None) 
             for own in recordings
         ]
         notes += _hole_notes(recordings)
+        # Between gestures there is nothing. Between activities there is often more of the same, or one to learn later.
+        are_gestures = max(usual.values(), default=0) <= rows * _LONGEST_GESTURE
 
     found_names = {label for windows in cut for _, label in windows if label}
     if not found_names:
@@ -92,7 +96,7 @@ def read_series(source: Source, options: DataOptions, like: InputFormat | None) 
         class_names=names,
         train=samples(False),
         test=samples(True),
-        background=samples(False, has_class=False),
+        background=samples(False, has_class=False) if are_gestures else None,
         stretches=tuple(one for own in recordings for one in own),
         notes=(*source.notes, *notes),
     )
@@ -117,9 +121,9 @@ def _labelled(
             f"{logs[0].name}. Set label_column to that name, or to '' for the folders."
         )
     if varies or (is_sure and len(within) == 1):
-        spelled: dict[str, str] = {}  # labels that were typed by hand
+        spelled: dict[str, str] = {}
         for name in (name for log in logs if log.labels for name in log.labels.names):
-            spelled.setdefault(_key(name), name)
+            spelled.setdefault(label_key(name), name)
         return [_renamed(own, spelled) for own in recordings]
     if len(within) == 1:
         # Edge Impulse names a file "label.id.csv".
@@ -136,22 +140,20 @@ def _labelled(
                 "name the column in label_column."
             )
     return [
-        _renamed(own, dict.fromkeys(map(_key, log.labels.names), folder))
+        _renamed(own, dict.fromkeys(map(label_key, log.labels.names), folder))
         if is_sure and log.labels and log.labels.names
         else _named(own, folder)
         for log, own, folder in zip(logs, recordings, folders, strict=True)
     ]
 
 
-def _key(label: str) -> str:
-    return class_key(label) if len(label) > 1 else label
-
-
 def _renamed(recording: list[Stretch], names: dict[str, str]) -> list[Stretch]:
     return [
         replace(
             one,
-            spans=tuple(span._replace(label=span.label and names[_key(span.label)]) for span in one.spans),
+            spans=tuple(
+                span._replace(label=span.label and names[label_key(span.label)]) for span in one.spans
+            ),
         )
         for one in recording
     ]
@@ -192,6 +194,12 @@ def windows(one: Stretch, length: int, start: int, stop: int) -> list[Stretch]:
     else:
         firsts = [max(min(start + spare // 2, len(one.values) - length), 0)]
     return [one.part(first, first + length) for first in firsts]
+
+
+def window_names(cut: Collection[Stretch]) -> list[str]:
+    """With their times, where a log has several."""
+    counts = Counter(one.name for one in cut)
+    return [f"{one.name} at {one.start:.1f} s" if counts[one.name] > 1 else one.name for one in cut]
 
 
 def _hole_notes(recordings: list[list[Stretch]]) -> list[Note]:

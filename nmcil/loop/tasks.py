@@ -25,6 +25,7 @@ class Task:
     train: Samples
     validation: Samples
     test: Samples
+    background: np.ndarray | None = None  # raw samples of no class that came with the data
 
     @property
     def classes(self) -> int:
@@ -74,7 +75,8 @@ def stream(data: Data, settings: Settings, skip: int = 0) -> Iterator[Task]:
         if settings.domain_shift:
             yield _shifted(make_task(data, settings, labels, number, known=0), settings)
         else:
-            yield make_task(data, settings, labels, number, known=sum(map(len, plan[: number - 1])))
+            task = make_task(data, settings, labels, number, known=sum(map(len, plan[: number - 1])))
+            yield task if number == 1 else replace(task, background=None)  # the run keeps it
 
 
 def make_task(
@@ -111,7 +113,7 @@ def make_task(
         return replace(samples[indices], y=outputs[samples.y[indices]])
 
     parts = (take(data.train, np.sort(np.concatenate(indices))) for indices in (train, validation))
-    return Task(number, known, names, next(parts), next(parts), take(data.test, test))
+    return Task(number, known, names, next(parts), next(parts), take(data.test, test), data.background)
 
 
 def _class_order(names: list[str], settings: Settings) -> list[int]:

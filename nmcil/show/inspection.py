@@ -9,14 +9,23 @@ _CLASSES = 20
 def show_inspect(result: Result, verbose: bool = False) -> None:
     """Loading has logged each warning already."""
     classes, samples = result["classes"], result["train_samples"] + result["test_samples"]
-    say(f"{result['kind'].capitalize()}: {samples:,} in {counted(len(classes), 'class')}.", "bold")
-    shown = len(classes) if verbose else _CLASSES
-    rows = [[each["name"], f"{each['train']:,}", f"{each['test']:,}"] for each in classes[:shown]]
-    if rest := classes[shown:]:
-        rows.append(
-            [f"{len(rest):,} more", *(f"{sum(each[key] for each in rest):,}" for key in ("train", "test"))]
-        )
-    show_table(["Class", "Training", "Test"], rows)
+    kind = "Windows" if result["spans"] else result["kind"].capitalize()
+    say(f"{kind}: {samples:,} in {counted(len(classes), 'class')}.", "bold")
+    headings, counts = (
+        ["Class", "Training", "Test"],
+        {each["name"]: [each["train"], each["test"]] for each in classes},
+    )
+    if spans := result["spans"]:
+        headings += ["Spans", "Seconds"]
+        for name, own in counts.items():
+            lengths = [span["end"] - span["start"] for span in spans if span["class"] == name]
+            own += [len(lengths), round(sum(lengths))]
+    rows = list(counts.items())
+    if not verbose and (rest := rows[_CLASSES:]):
+        rows[_CLASSES:] = [
+            (f"{len(rest):,} more", list(map(sum, zip(*(own for _, own in rest), strict=True))))
+        ]
+    show_table(headings, [[name, *(f"{count:,}" for count in own)] for name, own in rows])
     low, high = result["range"]
     show_notes(
         [
@@ -29,7 +38,9 @@ def show_inspect(result: Result, verbose: bool = False) -> None:
         ]
     )
     if result["sheet"]:
-        say_whole(f"Contact sheet: {result['sheet']}")
+        say_whole(f"{'Plot' if spans else 'Contact sheet'}: {result['sheet']}")
+    elif spans:
+        say("To plot the logs, add --sheet logs.png.")
 
 
 def _preparation(form: Result) -> list[tuple[str, str]]:
@@ -42,6 +53,10 @@ def _preparation(form: Result) -> list[tuple[str, str]]:
         )
     if front_end := form["front_end"]:
         notes.append(("Sound", f"{front_end['bands']} bands at {front_end['rate']:,} Hz, levelled"))
+    if sensors := form["sensors"]:
+        step = sensors["rows"] / sensors["rate"]
+        notes.append(("Rate", f"{sensors['rate']:g} rows a second, in steps of {step:.2g} s"))
+        notes.append(("A window", f"{form['frames'] * step:.3g} s"))
     if form["channels"]:
         notes.append(("Channels", ", ".join(form["channels"])))
     if form["levels"]:

@@ -115,8 +115,11 @@ class Trainer:
     def _take_background(self, task: Task, session: Session) -> TaskRecord:
         """Gives the session its samples of no class. The run keeps the user's, since their folder may go."""
         settings, form, record = self.settings, self.run.input, TaskRecord()
+        given = [] if task.background is None else [task.background]
         if settings.background and (task.number == 1 or settings.background != self.run.settings.background):
-            raw = read_inputs(settings.background, form)[1]
+            given.append(read_inputs(settings.background, form)[1])
+        if given:
+            raw = np.concatenate(given)
             session.others = raw[:: -(-len(raw) // MOST_OTHERS)]
             self.others = (
                 np.concatenate([self.others, session.others]) if len(self.others) else session.others
