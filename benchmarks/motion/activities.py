@@ -1,0 +1,200 @@
+"""The figures of docs/motion.md, on people who were left out. Runs are kept under --out, and never repeated."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+
+import nmcil
+from benchmarks.measure import print_table
+from benchmarks.motion import hapt
+from benchmarks.motion.hapt import LASTING, RATE, by_row, overlapping
+from export.backends.c.running import Board, Host, Lesson
+from nmcil.data import DataOptions, load_test_data, read_pieces
+from nmcil.data.sources import read_source
+
+TAUGHT_SECONDS = 30
+
+
+def trained(options, name, keep=lambda activity: True, logs=None, **settings):
+    data = options.out / f"{logs or name}-logs"
+    if not data.exists():
+        hapt.split(data, options.tested, keep)
+    out = options.out / f"{name}-{options.seed}"
+    return nmcil.train("motion", data=data, out=out, seed=options.seed, resume=True, quiet=True, **settings)
+
+
+def exported(run):
+    if not (folder := run.path / "network").exists():
+        nmcil.export(run, "c", out=folder)
+    return folder
+
+
+def shares(truth, answers):
+    """Right among the windows of lasting activities, and among those of transitions."""
+    lasts = np.isin(truth, LASTING)
+    return [f"{100 * (truth == answers)[rows].mean():.1f}" for rows in (lasts, ~lasts)]
+
+
+def window_accuracy(run, logs):
+    samples, names, _ = load_test_data(logs, like=run.input)
+    answers = [each["class"] for each in nmcil.predict(run, samples.x)["predictions"]]
+    return shares(np.array(names)[samples.y], np.array(answers))
+
+
+def statistics(windows):
+    """Of each channel and of each sensor's magnitude, with the correlations of the channels."""
+    x = np.stack([window.values for window in windows])
+    x = np.dstack([x, *(np.linalg.norm(part, axis=2) for part in np.split(x, 2, axis=2))])
+    centred = (x - x.mean(1, keepdims=True)) / (x.std(1, keepdims=True) + 1e-9)
+    correlations = (centred.swapaxes(1, 2) @ centred)[:, *np.triu_indices(6, 1)]
+    spectrum = np.add.reduceat(abs(np.fft.rfft(centred, axis=1)) ** 2, [1, 4, 8, 16, 32], axis=1)
+    parts = [
+        x.mean(1),
+        x.std(1),
+        *np.quantile(x, [0, 0.25, 0.75, 1], axis=1),
+        abs(np.diff(x, axis=1)).mean(1),
+    ]
+    return np.hstack([*parts, correlations, spectrum.reshape(len(x), -1)])
+
+
+def windows(options):
+    run, logs = trained(options, "all"), options.out / "all-logs"
+    source = read_source(logs, False, DataOptions(encoding="stream"), None)
+    forest = RandomForestClassifier(200, random_state=options.seed).fit(
+        statistics(source.train.x), source.train.y
+    )
+    names = np.array(source.class_names)
+    rows = [
+        ["motion", *window_accuracy(run, logs)],
+        ["Random forest", *shares(names[source.test.y], names[forest.predict(statistics(source.test.x))])],
+    ]
+    for rewrite in hapt.faster, hapt.stamped, hapt.reordered:
+        for file in hapt.recordings(options.tested):
+            hapt.write(options.out / rewrite.__name__ / file.name, *rewrite(*hapt.rows_of(file)))
+        rows.append([rewrite.__name__, *window_accuracy(run, options.out / rewrite.__name__)])
+    print_table(["Windows", "Lasting", "Transitions"], rows)
+
+
+def tasks(options):
+    run = trained(options, "tasks", logs="all", tasks=4)
+    print_table(
+        ["Windows", "Lasting", "Transitions"],
+        [["Four tasks", *window_accuracy(run, options.out / "all-logs")]],
+    )
+
+
+def heard(run, options):
+    """Each test recording, and the spans that `listen` finds in it."""
+    for piece in read_pieces(hapt.recordings(options.tested), run.input):
+        detections = nmcil.listen(run, piece.name)["detections"]
+        yield piece, [(each["class"], each["start"], each["end"]) for each in detections]
+
+
+def spans(options):
+    pairs = list(heard(trained(options, "all"), options))
+    truth, answers = (
+        np.concatenate([by_row(found if own else piece.spans, len(piece.readings)) for piece, found in pairs])
+        for own in (False, True)
+    )
+    lasts = np.isin(truth, LASTING)
+    figures = [(answers == truth)[lasts], (answers == "")[lasts], (answers == "")[truth == ""]]
+    headings = ["Lasting time: right", "Lasting time: nothing", "Unlabelled time: nothing"]
+    for kind, is_kind in (
+        ("Lasting", LASTING.__contains__),
+        ("Transition", lambda label: label not in LASTING),
+    ):
+        headings.append(f"{kind} spans found")
+        figures.append([hit for piece, found in pairs for hit in hits(piece.spans, found, is_kind)])
+    print_table(headings, [[f"{100 * np.mean(each):.1f}" for each in figures]])
+
+
+def hits(spans, found, is_wanted):
+    return [
+        span[0] in [other[0] for other in overlapping(span, found)] for span in spans if is_wanted(span[0])
+    ]
+
+
+def gestures(options):
+    """Only the transitions are labelled, so that they are gestures in a stream of other things."""
+    run = trained(options, "gestures", lambda activity: activity not in LASTING)
+    right, touched, false, seconds = [], [], 0, 0
+    for piece, found in heard(run, options):
+        made = [span for span in piece.spans if span[0] not in LASTING]
+        right += hits(made, found, bool)
+        touched += [bool(overlapping(span, found)) for span in made]
+        false += sum(not overlapping(span, made) for span in found)
+        seconds += len(piece.readings) / RATE
+    figures = [100 * np.mean(touched), 100 * np.mean(right), false * 3600 / seconds]
+    print_table(
+        ["Gestures noticed", "Named rightly", "False alarms an hour"], [[f"{each:.1f}" for each in figures]]
+    )
+
+
+def teaching(options):
+    """Each wearer teaches the C with the activity's rows from one recording, and is tested on the other."""
+    rows = []
+    for activity in options.activity or LASTING:
+        run = trained(options, f"without-{activity}", activity.__ne__)
+        host, names, truth, before, after = Host(exported(run)), [*run.class_names(), activity], [], [], []
+        for wearer in sorted(options.tested):
+            first, second = read_pieces(hapt.recordings({wearer}), run.input)
+            lesson = first.readings[by_row(first.spans, len(first.readings)) == activity][
+                : TAUGHT_SECONDS * RATE
+            ]
+            stream, seconds = np.concatenate([lesson, second.readings]), len(lesson) / RATE
+            truth.append(by_row(second.spans, len(second.readings)))
+            for answers, lessons in (before, []), (after, [Lesson(0, activity, int(seconds))]):
+                step, detections = run.input.step_seconds, host.listen(stream, lessons).detections
+                found = [
+                    (names[each.label], each.start * step - seconds, each.end * step - seconds)
+                    for each in detections
+                ]
+                answers.append(by_row(found, len(second.readings)))
+        truth, before, after = map(np.concatenate, (truth, before, after))
+        own, others = truth == activity, np.isin(truth, LASTING) & (truth != activity)
+        figures = [
+            (before == "")[own],
+            (after == truth)[own],
+            (before == truth)[others],
+            (after == truth)[others],
+        ]
+        rows.append([activity, *(f"{100 * each.mean():.1f}" for each in figures)])
+    print_table(["Left out", "Unknown before", "Right after", "Others before", "Others after"], rows)
+
+
+def firmware(options):
+    run = trained(options, "all")
+    (piece,) = read_pieces(hapt.recordings(options.tested)[:1], run.input)
+    board, step = Board(exported(run)).listen(piece.readings), run.input.step_seconds
+    emulated = [
+        (run.class_names()[d.label], round(d.start * step, 3), round(d.end * step, 3))
+        for d in board.detections
+    ]
+    per_second = sum(board.instructions.values()) * RATE / len(piece.readings)
+    figures = [
+        f"{per_second:,.0f}",
+        board.flash_bytes,
+        board.ram_bytes,
+        len(emulated),
+        emulated == next(heard(run, options))[1],
+    ]
+    print_table(["Instructions a second", "Flash", "RAM", "Detections", "As in Python"], [figures])
+
+
+if __name__ == "__main__":
+    studies = {each.__name__: each for each in (windows, tasks, spans, gestures, teaching, firmware)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", default=studies, metavar="|".join(studies))
+    parser.add_argument("--out", type=Path, default=Path("runs/studies/motion"))
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--activity", action="append", choices=LASTING, help="teach only this one")
+    parser.add_argument(
+        "--validation", action="store_true", help="test on training people, to choose settings"
+    )
+    options = parser.parse_args()
+    options.tested = hapt.TUNED_ON if options.validation else hapt.TESTED
+    options.out /= "validation" if options.validation else "test"
+    for name in options.studies:
+        studies[name](options)
