@@ -11,6 +11,7 @@ LASTING = 4  # a shorter sound is a click
 PAUSE = 24  # so long without a lasting sound ends a phrase
 EDGE = 8  # kept on each side, for weak consonants
 ROOM = 15  # so many frames as quiet as the quietest are the room's noise
+HELD = 2  # at the end of a clip, which are quieter than its room
 # In levels of 0.75 dB:
 ROOM_FLICKER = 4
 ROOM_BELOW = 12  # the room's noise is at least so far below the loudest sound
@@ -32,11 +33,11 @@ def find_sound(front_end: FrontEnd, levels: np.ndarray, reach: int) -> np.ndarra
     """
     centre = int(_lasting(levels).argmax())
     levels, centre = levels[max(centre - reach, 0) : centre + reach + 1], min(centre, reach)
-    loudness, lasting = levels.max(1), _lasting(levels)
+    loudness, lasting = levels[:-HELD].max(1), _lasting(levels)
     stream, top = SoundStream(front_end), lasting[centre]
-    if len(levels) >= ROOM:
+    if len(loudness) >= ROOM:
         quietest = sliding_window_view(loudness, LASTING).max(1).min()
-        room = levels[loudness <= min(quietest + ROOM_FLICKER, top - ROOM_BELOW)]
+        room = levels[:-HELD][loudness <= min(quietest + ROOM_FLICKER, top - ROOM_BELOW)]
         if len(room) >= ROOM:
             stream.normalise(np.resize(room, (3 * NOISE_FRAMES, front_end.bands)))
     frames = stream.normalise(levels)

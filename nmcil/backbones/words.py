@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from export.model import Graph
 from export.model.format import InputFormat
@@ -13,14 +14,16 @@ from export.model.storing import deserialise_graph
 from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.config.settings import Settings
+from nmcil.execution.extractor import Extractor
 
 FILE = Path(__file__).with_suffix(".npz")
+FEWEST_SPIKES = 400  # of the last layer, in a sample that holds a word
 
 
 class Words:
     """Five layers of delayed taps, with weights of 8 bits and neurons that keep nothing from step to step."""
 
-    def __call__(self, net: Builder) -> Graph:
+    def __call__(self, net: Builder | None = None) -> Graph:
         with np.load(FILE) as file:
             return deserialise_graph(json.loads(file["graph"].item()), dict(file))
 
@@ -39,6 +42,12 @@ class Words:
                 "or use the preset sounds."
             )
         return form
+
+    @torch.no_grad()
+    def hears_speech(self, form: InputFormat, raw: np.ndarray) -> bool:
+        """In most of these samples. It was trained to be silent on other sounds, and so cannot tell those apart."""
+        spikes = Extractor(self(), raw.shape[1]).eval()(torch.from_numpy(form.preprocess(raw))).sum((0, 2))
+        return bool(np.median(spikes) >= FEWEST_SPIKES)
 
 
 words = Words()

@@ -18,7 +18,6 @@ PRESETS: dict[str | None, str] = {
     "event recordings": "speck",
 }
 _FROZEN_NETWORK = {"stages", "weights", "max_spikes"}
-_FRONT_END = {"sample_rate", "bands"}  # the backbone for words has its own
 # Whoever sets one of these designs the network, and a preset would ignore or contradict that.
 _DESIGN = {"method", "domain_shift", "bin_width", "encoding"} | names_in(NetworkSettings) - {
     "width",
@@ -27,6 +26,8 @@ _DESIGN = {"method", "domain_shift", "bin_width", "encoding"} | names_in(Network
 # A frozen backbone is taken only with these. It has no use for gradient descent, and normalises in its own way.
 _FOR_FROZEN = names_in(BUILT_IN["ridge"]) - names_in(NetworkSettings, TrainingSettings) - {"normalize"}
 _FOR_FROZEN |= {"memory", "memory_per_class", "background", "background_samples", *_FROZEN_NETWORK}
+# The backbone for words has its own front end too. With other settings, sounds get a network from scratch.
+_FOR_WORDS = _FOR_FROZEN - _FROZEN_NETWORK - {"sample_rate", "bands", "clip_seconds"}
 
 
 def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | None = None) -> str | None:
@@ -36,7 +37,11 @@ def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | Non
         return None
     if resumed:  # whose data may be gone
         return next(
-            (name for name in PRESETS.values() if resolve_settings(name, {}).backbone == resumed.backbone),
+            (
+                name
+                for name in [*PRESETS.values(), "sounds"]
+                if resolve_settings(name, {}).backbone == resumed.backbone
+            ),
             None,
         )
     folder = Path(locate(data))
@@ -44,7 +49,7 @@ def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | Non
         return None
     if not (preset := PRESETS.get(kind_of_folder(folder, resolve_settings(None, given, data)))):
         return None
-    if preset == "words" and given.keys() & (_FRONT_END | _FROZEN_NETWORK | names_in(NetworkSettings)):
+    if preset == "words" and given.keys() - _FOR_WORDS:
         preset = "sounds"
     try:
         settings = resolve_settings(preset, given)

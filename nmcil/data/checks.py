@@ -43,7 +43,7 @@ def _blank(parts: dict[str, Samples], form: InputFormat) -> list[Note]:
     names: list[str] = []
     for split, part in parts.items():
         values = part.x.reshape(len(part), -1)
-        if form.kind == "events":
+        if form.kind == "events" or form.signal == "sound":
             names += part.described(values.max(1) == 0, f"{split} sample")
         elif len(form.shape) > 1:  # equal features are nothing odd
             names += part.described(values.min(1) == values.max(1), f"{split} sample")

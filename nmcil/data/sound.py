@@ -9,7 +9,7 @@ import numpy as np
 from export.model.format import InputFormat
 from export.model.front_end import DEPTH, FRAMES_PER_SECOND, FrontEnd
 from export.model.front_end_clips import ClipFrontEnd
-from export.model.front_end_search import LEAD, clip_levels, cut_sample, find_sound
+from export.model.front_end_search import FAINT_BELOW, LEAD, clip_levels, cut_sample, find_sound
 from hw_sim.errors import InputError
 from nmcil.data.account import cutting
 from nmcil.data.limits import check_memory
@@ -47,7 +47,7 @@ def convert_sounds(
         return Converted(np.array([sound_sample(like, pcm) for pcm in recordings]), like, [])
     clips = [clip_levels(front_end, pcm) for pcm in recordings]
     lengths = [LEAD + len(find_sound(front_end, levels, reach=len(levels))) for levels in clips]
-    like = like or sound_format(front_end, _steps(lengths, paths, options))
+    like = like or sound_format(front_end, _steps(clips, lengths, paths, options))
     steps = like.sample_shape[0]
     check_memory(where, (len(paths), *like.sample_shape))
     what = f"frames of sounds that last longer than {steps / FRAMES_PER_SECOND:.2g} s"
@@ -56,11 +56,12 @@ def convert_sounds(
     return Converted(np.array([cut_sample(front_end, levels, steps) for levels in clips]), like, notes)
 
 
-def _steps(lengths: list[int], paths: Sequence[Path], options: DataOptions) -> int:
+def _steps(clips: list[np.ndarray], lengths: list[int], paths: Sequence[Path], options: DataOptions) -> int:
     """Enough for all sounds but one in a hundred, and at least a second."""
-    if (seconds := max(lengths) / FRAMES_PER_SECOND) > _LONGEST_SECONDS:
+    loud = [np.sum(levels.max(1) > levels.max() - FAINT_BELOW) for levels in clips]
+    if (seconds := max(loud) / FRAMES_PER_SECOND) > _LONGEST_SECONDS:
         raise InputError(
-            f"{paths[np.argmax(lengths)]} has {seconds:,.0f} s of sound, but a file is one sample. "
+            f"{paths[np.argmax(loud)]} has {seconds:,.0f} s of sound, but a file is one sample. "
             "Cut it into clips of one sound each."
         )
     needed = max(int(np.quantile(lengths, 0.99, method="higher")) + _TAIL, FRAMES_PER_SECOND)

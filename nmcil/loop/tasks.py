@@ -47,7 +47,7 @@ def plan_tasks(data: Data, settings: Settings) -> list[list[int]]:
         if settings.classes > len(order):
             raise InputError(f"The data has {len(order)} classes, not {settings.classes}. Lower `classes`.")
         order = order[: settings.classes]
-    if len(order) < 2:
+    if len(order) < 2 and (settings.backbone, settings.method) != ("pretrained-words", "prototypes"):
         raise InputError("The data has one class. A run starts from at least two.")
     count = settings.tasks or min(5, len(order) // 2)
     if settings.domain_shift:

@@ -13,9 +13,10 @@ FEW_PHOTOS = 200  # a class
 
 
 def show_preset(name: str) -> None:
-    progress_bars().console.print(
-        f"Using the preset {name}, which suits this kind of data. `nmcil presets` lists others."
+    reason = (
+        "trains from scratch: `words` is only for speech" if name == "sounds" else "suits this kind of data"
     )
+    progress_bars().console.print(f"Using the preset {name}, which {reason}. `nmcil presets` lists others.")
 
 
 def show_data(data: Data, settings: Settings, is_first: bool = True) -> None:

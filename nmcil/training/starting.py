@@ -25,6 +25,7 @@ from nmcil.store.run import RUNS, Run
 from nmcil.store.writer import Writer, checkpoints, is_vacant
 from nmcil.training.display import show_data, show_preset
 from nmcil.training.shared import are_few, check_classes, leader_writing, load, source_of, without_hold_out
+from nmcil.training.speech import holds_speech
 from nmcil.training.trainer import AfterTask, Trainer
 
 # These change where the data is or what work is kept, and a resumed run keeps its own.
@@ -75,7 +76,10 @@ def train_run(
 def choose_preset(data: Any, settings: Mapping[str, Any], out: str | Path | None, resume: bool) -> str | None:
     """The preset for a user who names none."""
     is_resumed = resume and out is not None and Path(out, MANIFEST).is_file()
-    return suited_preset(data, settings, Run(out).settings if is_resumed else None)
+    preset = suited_preset(data, settings, Run(out).settings if is_resumed else None)
+    if preset == "words" and not (is_resumed or holds_speech(data, resolve_settings(preset, settings, data))):
+        return "sounds"
+    return preset
 
 
 def _train_into(

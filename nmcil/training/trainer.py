@@ -35,6 +35,7 @@ from nmcil.store.writer import Writer, checkpoints
 from nmcil.training.display import show_task
 from nmcil.training.evaluation import HeldOut
 from nmcil.training.likeness import doubts
+from nmcil.training.speech import require_speech
 
 MOST_SEEN = MOST_OTHERS = 500
 
@@ -89,6 +90,8 @@ class Trainer:
     def learn(self, task: Task, outputs: int, source: DataSource, after_task: AfterTask | None) -> None:
         """Learns and stores the task, from its checkpoint if there is one. `source` identifies its data."""
         self.started, session = time.monotonic(), self.session(task.number)
+        if self.settings.backbone == "pretrained-words":
+            require_speech(task.train, [*self.names, *task.new_classes], self.run.input)
         key = "/".join(
             map(str, [task.number, source["fingerprint"], *sorted(source.get("settings", {}).items())])
         )

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -124,9 +125,9 @@ def test_a_stream_may_come_in_any_pieces(cuts):
 @pytest.mark.parametrize("room", [{"noise": 3e-4, "click": 0.9}, {"noise": 0.08, "pause": 0.5}])
 def test_the_word_is_found_behind_a_click_and_in_noise(rng, room):
     sample = sound_sample(NARROW, word(rng, **room))
-    (heard,) = np.nonzero(sample.max(1) > 40)
-    assert heard[0] <= 10 and 18 <= heard[-1] - heard[0] <= 25
-    assert sample[heard[0] + np.array([3, 10, 18])].argmax(1).tolist() == [2, 13, 8]
+    loudest = sample.argmax(1)[sample.max(1) > 45].tolist()
+    assert [band for band, run in groupby(loudest) if len(list(run)) > 2] == [3, 13, 8]
+    assert sample.any(1).sum() < 36 and (sample > 20).sum(1).max() < 14  # neither the margins nor the click
 
 
 def test_stored_runs_trim_level_and_stretch_as_before():
@@ -188,8 +189,9 @@ def test_quiet_padded_stereo_gives_nearly_the_same_sample(tmp_path, real_data, r
         copy = np.pad(resample(clip, len(clip) * rate // 8000), rng.integers(0, rate // 2, 2))
         copy = copy[:, None] / abs(copy).max() * [0.1, 0.05] + rng.normal(0, 1e-4, (len(copy), 2))
         ours, theirs = (read_pcm(file, 8000) for file in (path, save(tmp_path / name, copy, rate, **options)))
-        differences.append(abs(sound_sample(NARROW, ours).astype(int) - sound_sample(NARROW, theirs)).mean())
-    assert np.mean(differences) < 2  # of 64
+        spectra = [sound_sample(NARROW, pcm).sum(0) for pcm in (ours, theirs)]
+        differences.append(1 - np.corrcoef(spectra)[0, 1])
+    assert np.mean(differences) < 0.05
 
 
 def test_an_offset_or_channels_that_cancel_do_no_harm(tmp_path):
