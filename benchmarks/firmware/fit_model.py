@@ -10,7 +10,7 @@ from support.firmware import compile_graph, random_case, written
 from export.backends.c import model
 from export.backends.c.activity import stored_values
 from export.backends.c.encoding import encode
-from export.backends.c.learning import Classes, with_learning
+from export.backends.c.learning import stand_in, with_learning
 from export.backends.c.running import Board
 
 NETWORKS = 60
@@ -20,9 +20,7 @@ def observe(seed):
     """Each stage's turns with its instructions, and the parts of the code with their bytes."""
     graph, form, steps, raw = random_case(seed, count=5)
     raw = raw[3:]  # without the extremes
-    program = with_learning(
-        compile_graph(graph, form, steps), graph, Classes.stand_in(graph) if seed % 2 else None
-    )
+    program = with_learning(compile_graph(graph, form, steps), graph, stand_in(graph) if seed % 2 else None)
     with TemporaryDirectory() as folder:
         written(Path(folder), graph, form, steps, program)
         emulated = Board(Path(folder)).run(encode(raw, form))

@@ -14,8 +14,10 @@ import nmcil
 from benchmarks.measure import print_table, spread
 from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
+from export.backends.c.learning import Classes
 from export.backends.c.running import Board, Host
 from export.backends.c.source import render
+from export.backends.c.writing import save_texts
 from export.model import INPUT, Conv, Dense, Graph, Neuron
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat, load_data
@@ -79,8 +81,7 @@ def kernel(_):
     operations = 32 * (spikes * np.outer(taps, taps)).sum((1, 2, 3, 4))
     rows = []
     with TemporaryDirectory() as folder:
-        for name, text in render(program, ["-"] * program.output.size).items():
-            Path(folder, name).write_text(text)
+        save_texts(render(program, Classes(["-"] * program.output.size)), Path(folder))
         for label, flags in {
             "With DSP instructions": ["-O2"],
             "Portable C": ["-O2", "-DNMCIL_PORTABLE"],

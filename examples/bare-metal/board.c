@@ -12,12 +12,6 @@ extern uint32_t stack_top[], data_image[], data_start[], data_end[], bss_end[];
 
 int main(void);
 
-/* This board keeps its program in memory that can simply be written. Real flash must be erased first. */
-void write_flash_page(const void *bytes, uint32_t size)
-{
-    while (size--) flash_page[size] = ((const uint8_t *)bytes)[size];
-}
-
 static void put(char letter)
 {
     while (UART->state & 1) continue;
@@ -33,6 +27,17 @@ void print_number(uint32_t number)
 {
     if (number >= 10) print_number(number / 10);
     put((char)('0' + number % 10));
+}
+
+void print_line(const char *what, const char *name)
+{
+    print(what), print(": "), print(name), print("\n");
+}
+
+int same(const char *a, const char *b)
+{
+    while (*a && *a == *b) ++a, ++b;
+    return *a == *b;
 }
 
 /* With -no-reboot, this ends QEMU. */

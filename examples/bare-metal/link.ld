@@ -1,8 +1,7 @@
-/* The emulated board has more memory than this. These are the sizes of a small chip. */
+/* The emulated board has more memory than this. These are the sizes of a small chip, unless others are given. */
 MEMORY {
-    FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 60K
-    SAVED (r) : ORIGIN = 60K, LENGTH = 4K
-    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 16K
+    FLASH (rx) : ORIGIN = 0x00000000, LENGTH = DEFINED(flash_size) ? flash_size : 64K
+    RAM (rw) : ORIGIN = 0x20000000, LENGTH = DEFINED(ram_size) ? ram_size : 16K
 }
 
 SECTIONS {
@@ -10,7 +9,6 @@ SECTIONS {
     .data : { data_start = .; *(.data*) . = ALIGN(4); data_end = .; } > RAM AT > FLASH
     .bss (NOLOAD) : { *(.bss*) *(COMMON) . = ALIGN(4); bss_end = .; } > RAM
     data_image = LOADADDR(.data);
-    flash_page = ORIGIN(SAVED);
     stack_top = ORIGIN(RAM) + LENGTH(RAM);
-    ASSERT(stack_top - bss_end >= 1K, "no room is left for the stack")
+    ASSERT(stack_top - bss_end >= 2K, "no room is left for the stack")
 }

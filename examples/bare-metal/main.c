@@ -3,6 +3,7 @@
 #include "nmcil.h"
 #include "samples.h"
 
+static const nmcil_flash flash = {0, FLASH_BYTES, PAGE_BYTES, read_flash, program_flash, erase_flash};
 static nmcil_state state;
 static nmcil_learnt learnt, restored;
 
@@ -38,8 +39,8 @@ int main(void)
     check(nmcil_learn(&state, &learnt, "9", nines, sizeof nines / NMCIL_SAMPLE_SIZE));
     test("After learning 8 and 9: ", &learnt);
 
-    write_flash_page(&learnt, sizeof learnt);
-    check(nmcil_restore(&restored, flash_page));
+    check(nmcil_save_table(&learnt, &flash));
+    check(nmcil_load_table(&restored, &flash));
     test("Restored from flash:    ", &restored);
     return 0;
 }

@@ -94,6 +94,10 @@ class Backend(Model, ABC):
         """What gives its results, for `export` to measure. `rounded` runs the graph that it was written from."""
         return self.trace if self.own_arithmetic else rounded
 
+    def expected(self, reference: Runner, graph: Graph) -> Runner:
+        """What its consumers should give, where `reference` runs `graph`."""
+        return reference
+
     def facts(self) -> dict[str, Any]:
         """Keys of its own for the result of `export`."""
         return {}

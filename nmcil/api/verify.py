@@ -86,7 +86,7 @@ def verify(
     else:
         chosen = probes(exported, samples)
     description, reference = (
-        _reference(trained) if trained and not exported.own_arithmetic else exported.reference()
+        _reference(trained, exported) if trained and not exported.own_arithmetic else exported.reference()
     )
     problems = _changes(exported, trained)
 
@@ -188,10 +188,10 @@ def _rounded_as(run: Run, metadata: Metadata) -> InputFormat:
     return run.input.model_copy(update={"step": metadata.input.step})
 
 
-def _reference(trained: Trained) -> tuple[str, Runner]:
+def _reference(trained: Trained, exported: Backend) -> tuple[str, Runner]:
     rounding = f", rounded to {trained.header.bits} bits" if trained.header.bits else ""
     description = f"the network of {trained.path} after task {trained.metadata.task}{rounding}"
-    return description, partial(trained.trace, record=True)
+    return description, exported.expected(partial(trained.trace, record=True), trained.graph)
 
 
 def _changes(file: Backend, trained: Trained | None) -> list[str]:

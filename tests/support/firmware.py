@@ -7,11 +7,11 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from export.backends.c.compiler import compile_graph
-from export.backends.c.folder import CFolder
+from export.backends.c.learning import Classes
 from export.backends.c.running import Board, Host
 from export.backends.c.source import render
-from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Model, Neuron, Pool, Sum
-from export.model.metadata import Metadata
+from export.backends.c.writing import save_texts
+from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
 from nmcil.data import InputFormat
 
 needs_compiler = pytest.mark.skipif(bool(Host.missing()), reason="no C compiler")
@@ -147,17 +147,6 @@ def small_network(form, seed=0, classes=3):
     return graph.finish(graph.add("classifier", synapses(rng, Dense, (classes, 24)), spikes))
 
 
-def exported(folder, graph, form, **options):
-    """As `nmcil export` writes it, with symbols of its own."""
-    names = [str(number) for number in range(graph.size(OUTPUT))]
-    header = Metadata(
-        task=1, time_steps=form.frames or 1, class_names=names, input=form, neurons=0, bits=8, network_id=""
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    CFolder.write(Model(graph, header), folder, **options)
-    return folder
-
-
 def c_array(values):
     return f"{{{', '.join(map(str, np.ravel(values).tolist()))}}}"
 
@@ -165,8 +154,7 @@ def c_array(values):
 def written(folder, graph, form, steps, program=None, names=None, **more):
     program = program or compile_graph(graph, form, steps)
     names = names or [str(number) for number in range(program.output.size)]
-    for name, text in render(program, names, **more).items():
-        (folder / name).write_text(text)
+    save_texts(render(program, Classes(names, **more)), folder)
     return program
 
 

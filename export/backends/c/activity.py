@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from export.backends.c.learning import classifier_shares
 from export.backends.c.program import InputEncoding, Program
 from export.backends.nir.writer import simulate
 from export.model import INPUT, Graph
 from export.model.format import InputFormat
+from export.model.prototypes import classifier_shares
 from export.model.trace import Batch
 
 VALUES_A_BATCH = 2**24
 
 
-def mean_features(graph: Graph, form: InputFormat, steps: int, raw: np.ndarray) -> np.ndarray:
-    """[samples, features]: the input of the classifier's shares, one share after another."""
+def summed_features(graph: Graph, form: InputFormat, steps: int, raw: np.ndarray) -> np.ndarray:
+    """[samples, features]: the input of the classifier's shares, one share after another, over all steps."""
     size, shares = (
         max(VALUES_A_BATCH // raw[0].size, 1),
         [graph.finish(source) for source, _ in classifier_shares(graph)],
     )
     batches = (_prepared(form, steps, raw[start : start + size]) for start in range(0, len(raw), size))
     return np.vstack(
-        [np.hstack([simulate(share, batch).outputs.mean(1) for share in shares]) for batch in batches]
+        [np.hstack([simulate(share, batch).outputs.sum(1) for share in shares]) for batch in batches]
     )
 
 

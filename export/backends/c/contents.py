@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
@@ -29,21 +30,20 @@ class Contents(BaseModel):
 
     name: str | None = None  # that its symbols start with
     cannot_learn: str | None = None  # why not, as a clause
-    files: dict[Annotated[str, Field(pattern=r"^\w[\w.]*$")], str] = {}  # the hash of each
+    files: dict[Annotated[str, Field(pattern=r"^(zephyr/)?\w[\w.]*$")], str] = {}  # the hash of each
 
     def digests(self, folder: Path) -> dict[str, str]:
         """Of those files that are there. Text is the same with any kind of line ending."""
-        files = filter(Path.is_file, (folder / name for name in self.files or _UNLISTED))
         return {
-            file.name: digest_of(
-                file.read_bytes() if file.name == NETWORK_FILE else file.read_text("utf-8", "replace")
-            )
-            for file in files
+            name: digest_of(file.read_bytes() if name == NETWORK_FILE else file.read_text("utf-8", "replace"))
+            for name in self.files or _UNLISTED
+            if (file := folder / name).is_file()
         }
 
     def header_text(self, header: Header) -> str:
         fields = header.sealed(self.files).model_dump(mode="json") | self.model_dump()
-        return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
+        text = json.dumps(fields, indent=2, ensure_ascii=False)
+        return re.sub(r"(?<=\d,)\n +(?=-?\d)", " ", text) + "\n"  # a list of numbers takes one line
 
 
 def digest_of(content: str | bytes) -> str:

@@ -13,6 +13,7 @@ from export.backends.c.encoding import encode
 from export.backends.c.program import Program
 from export.backends.c.running import Board
 from export.backends.c.sound import front_end_bytes
+from export.backends.c.writing import save_texts
 from export.model import INPUT, Graph
 from export.model.format import InputFormat
 
@@ -67,8 +68,7 @@ def costs_of(
 
 def _measured(files: dict[str, str], form: InputFormat | None, raw: np.ndarray) -> _Figures:
     with TemporaryDirectory(prefix="nmcil-") as folder:
-        for name, text in files.items():
-            Path(folder, name).write_text(text, "utf-8")
+        save_texts(files, Path(folder))
         network = Board(Path(folder)).run(encode(raw, form, nearest=True))
         stages = network.instructions.mean(0).tolist()
         if not (form and form.front_end):

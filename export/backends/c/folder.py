@@ -8,18 +8,21 @@ import numpy as np
 from pydantic import ValidationError
 
 from export.backends.backend import Backend, Consumer, Obstacle
+from export.backends.c.activity import summed_features
 from export.backends.c.compiler import compile_graph
 from export.backends.c.contents import HEADER_FILE, Contents, shadows
 from export.backends.c.costs import costs_of
 from export.backends.c.encoding import encode, takes_bytes
-from export.backends.c.learning import Classes, with_learning
+from export.backends.c.learning import stand_in, with_learning
+from export.backends.c.migration import Examples
 from export.backends.c.precision import BITS, converted
 from export.backends.c.program import Unfit
 from export.backends.c.rewritten import Rewritten
 from export.backends.c.running import Board, Host
-from export.backends.c.writing import Examples, program_files, write_folder
+from export.backends.c.writing import program_files, write_folder
 from export.backends.nir.writer import simulate
 from export.model import Graph, Model
+from export.model.answers import answer
 from export.model.format import InputFormat
 from export.model.metadata import damaged, parse_header
 from export.model.trace import Batch, Runner, Trace
@@ -64,8 +67,10 @@ class CFolder(Backend):
 
     @classmethod
     def obstacles(cls, model: Model) -> list[Obstacle]:
+        graph, form = _rounded(model)
         try:
-            compile_graph(*_rounded(model), model.header.steps)
+            program = compile_graph(graph, form, model.header.steps)
+            with_learning(program, graph, model.prototypes)
         except Unfit as unfit:
             return [Obstacle(unfit.node, unfit.reason)]
         return []
@@ -87,7 +92,7 @@ class CFolder(Backend):
         examples: Examples | None = None,
         name: str | None = None,
     ) -> None:
-        """With `examples` of every class, it can go on learning. Its symbols start with `name`."""
+        """With its run's `examples`, it takes over tables of nmcil 0.1. Its symbols start with `name`."""
         write_folder(model, path, examples, name)
 
     @classmethod
@@ -97,10 +102,10 @@ class CFolder(Backend):
         graph, form = _rounded(model, raw)
         try:
             program = compile_graph(graph, form, header.steps)
+            if model.metadata:
+                program = with_learning(program, graph, model.metadata.prototypes or stand_in(graph))
         except Unfit:
             return {}
-        if form:
-            program = with_learning(program, graph, Classes.stand_in(graph))
         return dict(
             costs_of(program, graph, form, raw, partial(program_files, program, model) if measure else None)
         )
@@ -114,6 +119,19 @@ class CFolder(Backend):
             return rounded
         exact = self.header.exact and not approximate and takes_bytes(self.input)
         return lambda batch: (rounded if exact and _raw(batch).dtype == np.uint8 else self.trace)(batch)
+
+    def expected(self, reference: Runner, graph: Graph) -> Runner:
+        """For a class that is learnt as a prototype, C gives the logit of the rule, and not the graph's output."""
+        header = self.metadata
+        if not (header and header.prototypes and header.prototypes.learnt):
+            return reference
+
+        def decided(batch: Batch) -> Trace:
+            totals = summed_features(graph, header.input, header.steps, _raw(batch))
+            logits = answer(header, reference(batch).outputs.mean(1, dtype=np.float64), totals).logits
+            return Trace(logits.astype(np.float32)[:, None])
+
+        return decided
 
     def facts(self) -> dict[str, Any]:
         reason = self.contents.cannot_learn
@@ -161,7 +179,9 @@ class CFolder(Backend):
 
     def reference(self) -> tuple[str, Runner]:
         if graph := self._exact_graph:
-            return "the network that the folder stores, run in hw_sim", partial(simulate, graph)
+            return "the network that the folder stores, run in hw_sim", self.expected(
+                partial(simulate, graph), graph
+            )
         host = cache(partial(self._load, Host))
         return "its portable C, run on this computer", lambda batch: host()(batch)
 

@@ -1,149 +1,143 @@
-"""The fixed part of learning on the device: a whitening of the features, and the trained classes within it."""
+"""A network's classes as C holds them, with what it needs to learn more."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
 
-from export.backends.c.compiler import build_layer
-from export.backends.c.program import LIMIT, Map, Program, Space
-from export.backends.c.terms import dense_terms
-from export.model import INPUT, OUTPUT, Dense, Graph, Sum
+from export.backends.c.migration import Migration, dimensions_for
+from export.backends.c.neurons import OVERFLOW
+from export.backends.c.program import LIMIT, Program, Unfit, padded
+from export.model import OUTPUT, Graph, Model
+from export.model.prototypes import (
+    LOGIT,
+    ONE,
+    SENSITIVITY,
+    Prototypes,
+    Space,
+    Table,
+    classifier_shares,
+    threshold_offset,
+)
 
-DIMENSIONS = 16, 64  # the fewest and the most
-WHITENING_SHARE, WHITENING_BYTES = 0.1, (4096, 48_000)  # of the network's weights, within these limits
-MOST_FEATURES = 8192
-SHRINKAGE = 0.3  # added to each variance, as a share of their mean
-POINT_BITS = 11  # that the trained classes take of the 15 in a coordinate
-FEATURE_TOTALS, POINT = "feature totals", "whitened point"  # the names of two maps
+SIMILARITY_EXPONENT = -(LOGIT.bit_length() - 1)  # of a unit of similarity, as a logit
+LARGEST_TOTAL = 2**31 - 1
+BAR_BITS = 24  # behind the point, in the threshold of a trained class
+
+
+class Projection(NamedTuple):
+    """`shares` has the size of each part of the features, and the power of two that its totals count for."""
+
+    space: Space
+    shares: list[tuple[int, int]]
+
+    def packed(self) -> np.ndarray:
+        """The weights in the order that templates/classes.h describes."""
+        weights = self.space.projection
+        fours = np.pad(weights, [(0, padded(len(weights)) - len(weights)), (0, 0)]).reshape(
+            -1, 4, weights.shape[1]
+        )
+        parts = np.split(fours, np.cumsum([size for size, _ in self.shares])[:-1], axis=2)
+        return np.concatenate([part.swapaxes(1, 2).ravel() for part in parts])
 
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """How the trained classes lie among the time-mean features."""
-
-    means: np.ndarray  # [classes, features]
-    covariance: np.ndarray | None  # within a class, averaged over the classes
-
-    @classmethod
-    def of(cls, features: np.ndarray, labels: np.ndarray) -> Self:
-        """From samples [count, features], with at least one for each label up to the largest."""
-        counts = np.bincount(labels)
-        means = np.stack(
-            [features[labels == label].mean(0, dtype=np.float64) for label in range(len(counts))]
-        )
-        deviations = (features - means[labels]) / np.sqrt(counts[labels, None] * len(counts))
-        return cls(means, deviations.T @ deviations)
+    names: Sequence[str]
+    known_threshold: float | None = None
+    sensitivity: float = SENSITIVITY
+    migration: Migration | None = None
 
     @classmethod
-    def stand_in(cls, graph: Graph) -> Self | None:
-        """Of the right size, for a program that is only priced."""
-        features = sum(graph.size(source) for source, _ in classifier_shares(graph))
-        return cls(np.eye(graph.size(OUTPUT), features), None) if features else None
+    def of(cls, model: Model, migration: Migration | None = None) -> Self:
+        if (header := model.metadata) is None:
+            return cls(model.class_names)
+        return cls(header.class_names, header.known_threshold, header.sensitivity, migration)
+
+    def bars(self, program: Program) -> np.ndarray:
+        """For each percent of sensitivity, the least total a step that reaches the threshold as a float32 logit."""
+        most = (LARGEST_TOTAL // mean_steps(program) + 1) << BAR_BITS
+        low, high = np.full(101, -most), np.full(101, most)
+        if self.known_threshold is None:
+            return low
+        thresholds = self.known_threshold + np.array([threshold_offset(p / 100) for p in range(101)]) / LOGIT
+        while (low < high).any():
+            middle = (low + high) // 2
+            reaches = np.float32(np.ldexp(middle, logit_exponent(program) - BAR_BITS)) >= thresholds
+            low, high = np.where(reaches, low, np.minimum(middle + 1, high)), np.where(reaches, middle, high)
+        return low
+
+    def context(self, program: Program) -> dict[str, object]:
+        """What the templates need."""
+        old = self.migration
+        return {
+            "classes": self,
+            "bars": self.bars(program),
+            "percent": round(100 * self.sensitivity),
+            "prototypes": program.prototypes,
+            "projection": _projection(program),
+            "old_projection": old and Projection(old.space, [(old.dimensions, 0)]),
+            "logit_exponent": logit_exponent(program),
+            "mean_steps": mean_steps(program),
+        }
 
 
-@dataclass(frozen=True, eq=False)
-class Whitening:
-    """point = weights @ (the features' totals) >> shift, in whole numbers."""
-
-    weights: np.ndarray  # [dimensions, features]
-    shift: int
-    prototypes: np.ndarray  # [classes, dimensions]: the trained classes' mean points
-    margin_shift: int  # from squared distances to logits
-
-
-def classifier_shares(graph: Graph) -> list[tuple[str, Dense]]:
-    """The nodes that hold the features, each with its share of the classifier. Empty for any other ending."""
-    last = graph.last
-    names = graph.sources[last] if isinstance(graph.nodes[last], Sum) else (last,)
-    shares = [
-        (graph.sources[name][0], node) for name in names if isinstance(node := graph.nodes[name], Dense)
-    ]
-    usable = len(shares) == len(names) and all(source != INPUT for source, _ in shares)
-    return shares if usable and sum(graph.size(source) for source, _ in shares) <= MOST_FEATURES else []
-
-
-def with_learning(program: Program, graph: Graph, classes: Classes | None) -> Program:
-    """`classes` are over the features of `classifier_shares`, one share after another."""
-    return with_whitening(program, graph, fit_whitening(program, graph, classes) if classes else None)
-
-
-def fit_whitening(program: Program, graph: Graph, classes: Classes) -> Whitening | None:
-    """None where the features are too large for 32 bits."""
-    features, totals = _features(program, graph)
-    units = np.concatenate([np.full(each.size, 2.0**each.exponent / program.steps) for each in features])
-    weights = _whitening(classes, _dimensions(graph, totals.size)) * units
-    # Fewer bits, where that is what keeps the sums within bounds
-    reach = np.abs(weights).sum(1).max() * max(-totals.low, totals.high, 1)
-    weights = np.trunc(weights * min(127 / np.abs(weights).max(), LIMIT / reach)).astype(np.float32)
-    if not weights.any() or max(-totals.low, totals.high) > LIMIT:
-        return None
-    points = classes.means / units @ weights.T
-    shift = max(math.ceil(math.log2(np.abs(points).max() + 1)) - POINT_BITS, 0)
-    prototypes = np.round(points / 2**shift).astype(np.int64)
-    logit_unit = 2.0**program.output.exponent / program.steps
-    logits = _logits(classifier_shares(graph), classes.means) / logit_unit
-    return Whitening(weights, shift, prototypes, _margin_shift(prototypes, logits))
-
-
-def with_whitening(program: Program, graph: Graph, whitening: Whitening | None) -> Program:
-    """Without one, the program stays one that does not learn."""
-    if whitening is None:
+def with_learning(program: Program, graph: Graph, prototypes: Prototypes | None) -> Program:
+    """It then adds up the features too. Raises Unfit only if the network's own classes need those."""
+    if prototypes is None:
         return program
-    features, totals = _features(program, graph)
-    weights, shift = whitening.weights, whitening.shift
-    point = Map(POINT, 1, 1, len(weights), 0, 0, 0)
-    layer, _ = build_layer(point, dense_terms("whitening", weights, totals), np.zeros(len(weights)), None, 1)
-    layer = replace(
-        layer,
-        neuron=replace(layer.neuron, shift=shift, lowest=-(2**15), highest=2**15 - 1),
-        output=replace(layer.output, exponent=shift, low=-(2**15), high=2**15 - 1),
-    )
-    return replace(program, space=Space(features, layer, whitening.prototypes, whitening.margin_shift))
-
-
-def _features(program: Program, graph: Graph) -> tuple[list[Map], Map]:
-    """The maps that the classifier reads, and one of all their totals over the steps."""
     maps = {layer.name: layer.output for layer in program.layers}
-    features = [maps[source] for source, _ in classifier_shares(graph)]
-    low = min(-1, *(each.low for each in features))  # below zero, since totals are always wide
-    high = max(each.high for each in features)
-    count = sum(each.size for each in features)
-    return features, Map(FEATURE_TOTALS, 1, 1, count, 0, low * program.steps, high * program.steps)
+    features = [maps[source] for source, _ in classifier_shares(graph) if source in maps]
+    sizes = sum(each.size for each in features), program.output.size
+    if sizes != (prototypes.space.projection.shape[1], len(prototypes.table.counts)):
+        raise Unfit(graph.last, "does not fit the classes' prototypes")
+    learning = replace(program, features=features, prototypes=prototypes)
+    if _safe_steps(learning) >= program.steps:
+        return learning
+    if prototypes.learnt:
+        raise Unfit(graph.last, OVERFLOW)
+    return program
 
 
-def _dimensions(graph: Graph, features: int) -> int:
-    """As many blocks of eight as there is flash for."""
-    weights = sum(node.weight.size for node in graph.synapses.values())
-    room = np.clip(WHITENING_SHARE * weights, *WHITENING_BYTES)
-    return min(features, int(np.clip(room // features // 8 * 8, *DIMENSIONS)))
+def stand_in(graph: Graph) -> Prototypes | None:
+    """Of the right size, for a program that is only priced."""
+    if not (features := sum(graph.size(source) for source, _ in classifier_shares(graph))):
+        return None
+    classes, dimensions = graph.size(OUTPUT), dimensions_for(graph, features)
+    projection, sums = np.zeros((dimensions, features), int), np.zeros((classes, dimensions), int)
+    space = Space(projection=projection, centre=sums[0], background=sums[:0], typical=0, floor=0, share=0)
+    table = Table(sums=sums, counts=sums[:, 0])
+    return Prototypes(space=space, table=table, trained=classes)
 
 
-def _whitening(classes: Classes, dimensions: int) -> np.ndarray:
-    """[dimensions, features]: the features' main directions, scaled so that a class is about round."""
-    count = classes.means.shape[1]
-    if classes.covariance is None:
-        return np.eye(dimensions, count)
-    centred = classes.means - classes.means.mean(0)
-    total = classes.covariance + centred.T @ centred / len(centred)
-    _, main = scipy.linalg.eigh(total, subset_by_index=(count - dimensions, count - 1))
-    variances, axes = np.linalg.eigh(main.T @ classes.covariance @ main)
-    spread = np.sqrt(variances.clip(min=0) + (SHRINKAGE * variances.mean() or 1))
-    return axes / spread @ axes.T @ main.T
+def logit_exponent(program: Program) -> int:
+    """That of a result's totals: fine enough for trained logits, and for similarities."""
+    if program.prototypes is None:
+        return program.output.exponent
+    return min(program.output.exponent if program.prototypes.trained else 0, SIMILARITY_EXPONENT)
 
 
-def _logits(shares: list[tuple[str, Dense]], features: np.ndarray) -> np.ndarray:
-    weight = np.concatenate([share.weight for _, share in shares], axis=1)
-    return features @ weight.T + sum(share.bias for _, share in shares if share.bias is not None)
+def mean_steps(program: Program) -> int:
+    """An even number of steps over which all totals fit 32 bits."""
+    steps = _safe_steps(program)
+    if program.prototypes:
+        similarities = LIMIT // (2 * ONE) >> SIMILARITY_EXPONENT - logit_exponent(program)
+        steps = max(min(steps, similarities), program.steps)
+    return steps + steps % 2
 
 
-def _margin_shift(prototypes: np.ndarray, logits: np.ndarray) -> int:
-    """Makes a learnt class lead by about as much as the trained ones lead their runners-up."""
-    if len(prototypes) < 2:
-        return POINT_BITS
-    squares = np.square(prototypes).sum(1)
-    distances = np.partition(squares[:, None] + squares - 2.0 * prototypes @ prototypes.T, 1)[:, 1]
-    leads = np.diff(np.sort(logits)[:, -2:])
-    return max(round(math.log2(max(np.median(distances), 1) / max(np.median(leads), 1))), 0)
+def _safe_steps(program: Program) -> int:
+    output, finer = program.output, max(program.output.exponent - logit_exponent(program), 0)
+    sizes = [max(-each.low, each.high) for each in program.features]
+    return LIMIT // max(*sizes, max(-output.low, output.high) << finer, 1)
+
+
+def _projection(program: Program) -> Projection | None:
+    if program.prototypes is None:
+        return None
+    space = program.prototypes.space
+    return Projection(
+        space,
+        [(each.size, int(np.clip(each.exponent - space.exponent, -30, 30))) for each in program.features],
+    )

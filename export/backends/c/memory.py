@@ -57,8 +57,6 @@ def plan_memory(program: Program) -> Memory:
     }.items():
         rings[name], places[name] = Ring(lasting, longest.delay + 1), lasting + WORD
         lasting += WORD + padded(rings[name].slots * longest.step_bytes)
-    if program.space:
-        places[program.space.whitening.terms[0].input.name] = places[TOTALS, 1]
     placed: list[_Need] = []
     for need in sorted(_needs(program), key=lambda need: -need.size):
         if need.key in places:
@@ -76,7 +74,6 @@ def plan_memory(program: Program) -> Memory:
 def _needs(program: Program) -> list[_Need]:
     layers = list(enumerate(program.layers, 1))
     tallying = len(layers) + 1
-    layers += [(tallying + 1, program.space.whitening)] if program.space else []
     last_read = {term.input.name: stage for stage, layer in layers for term in layer.terms}
     last_read |= {each.name: tallying for each in program.tallied}
     maps = [(0, program.input.map), *((stage, layer.output) for stage, layer in layers)]

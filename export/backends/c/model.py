@@ -78,26 +78,36 @@ def flash_bytes(program: Program) -> int:
 
 def code_parts(program: Program) -> dict[str, int]:
     """The linker keeps only the kernels in use."""
-    layers = program.all_layers
+    layers = program.layers
     terms = [term for layer in layers for term in layer.terms]
     kernels = {term.kernel for term in terms} | {layer.neuron.kernel for layer in layers}
-    counts = {"program": 1, "learning": int(bool(program.space)), "layer": len(layers), "term": len(terms)}
+    counts = {
+        "program": 1,
+        "learning": int(bool(program.prototypes)),
+        "layer": len(layers),
+        "term": len(terms),
+    }
     return counts | dict.fromkeys(kernels, 1)
 
 
 def constant_bytes(program: Program) -> int:
-    layers, table, space = program.all_layers, program.input.table, program.space
+    layers, table = program.layers, program.input.table
     synapses = [(term.weights, term.blocks()) for layer in layers for term in layer.terms]
     size = sum(weights[0].size * sum(blocks) for weights, blocks in synapses if weights is not None)
     size += WORD * sum(len(layer.bias) for layer in layers)
-    return size + (0 if table is None else 2 * table.size) + (2 * space.prototypes.size if space else 0)
+    if prototypes := program.prototypes:
+        space, sums = prototypes.space, prototypes.table.sums
+        size += space.projection.size + 2 * (space.background.size + sums.size)
+        size += WORD * (space.dimensions + sums[prototypes.trained :].size)
+    return size + (0 if table is None else 2 * table.size)
 
 
 def ram_bytes(program: Program) -> int:
     """With the stack, a result, the table of learnt classes and one sample."""
     frames = program.steps if program.streaming and program.whole_samples else 1
     sample = frames * program.input.size * (2 if program.input.table is None else 1)
-    table = LEARNT_CLASSES * (LEARNT_CLASS_BYTES + WORD * program.space.dimensions) if program.space else 0
+    learns = program.prototypes
+    table = LEARNT_CLASSES * (LEARNT_CLASS_BYTES + WORD * learns.space.dimensions) if learns else 0
     return plan_memory(program).size + sample + table + WORD * program.output.size + STACK_BYTES
 
 

@@ -2,8 +2,7 @@
 
 import re
 
-import jinja2
-
+from export.backends.c.templating import fill
 from export.model.metadata import digest
 from hw_sim.errors import InputError
 
@@ -13,7 +12,7 @@ _SYMBOL = re.compile(r"\b(?:nmcil_|(?=sound_))(?=\w)")  # where a prefix goes, i
 _MACRO = re.compile(r"\b(?:NMCIL_|(?=SOUND_))(?=\w)")
 # CMake's own targets, the folder's files, and headers that NAME.h would hide
 _TAKEN = re.compile(
-    r"all|clean|help|install|package|test|blocks|kernels|network|(nmcil|sound)_\w*|predict|sound|symbols|weights|"
+    r"all|clean|help|install|package|test|blocks|classes|kernels|network|(nmcil|sound)_\w*|predict|sound|symbols|weights|"
     r"assert|complex|ctype|errno|fcntl|features|fenv|float|inttypes|io|limits|locale|math|memory|setjmp|signal|"
     r"std(arg|bool|def|int|io|lib)|strings?|threads|time|unistd|wchar",
     re.IGNORECASE,
@@ -31,7 +30,7 @@ def check_name(name: str) -> None:
         )
 
 
-def with_own_symbols(files: dict[str, str], name: str | None, template: jinja2.Template) -> dict[str, str]:
+def with_own_symbols(files: dict[str, str], name: str | None) -> dict[str, str]:
     """The library's sources with a symbols.h, which renames all that their headers declare.
 
     The new names hold a hash of the sources. Those of the interface start with `name` if there is one, and
@@ -62,7 +61,7 @@ def with_own_symbols(files: dict[str, str], name: str | None, template: jinja2.T
         "sound.h",
     }:  # before the guard, which all exports share
         files[file] = files[file].replace("\n#ifndef ", f'\n#include "{SYMBOLS}"\n\n#ifndef ', 1)
-    return files | {SYMBOLS: template.render(name=name, mark=mark, symbols=symbols)}
+    return files | {SYMBOLS: fill(SYMBOLS, name=name, mark=mark, symbols=symbols)}
 
 
 def _tie_header_to_library(files: dict[str, str], symbol: str) -> None:

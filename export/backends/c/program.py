@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from export.model import Shape
+from export.model.prototypes import Prototypes
 
 LIMIT = 2**30 - 1  # of every sum. The spare bit takes rounding, and the margin of a learnt class.
 WORD = 4  # bytes, and so the weights in one
@@ -196,20 +197,6 @@ class InputEncoding:
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
-    """Where classes are learnt: `whitening` maps the totals of the `features` to a point."""
-
-    features: list[Map]
-    whitening: Layer
-    prototypes: np.ndarray  # [classes, dimensions]
-    shift: int
-
-    @property
-    def dimensions(self) -> int:
-        return self.prototypes.shape[1]
-
-
-@dataclass(frozen=True, eq=False)
 class Program:
     """A `streaming` one runs a step a call, without end. Any other runs all the steps of a still input."""
 
@@ -220,7 +207,8 @@ class Program:
     streaming: bool
     whole_samples: bool  # whether a sample has `steps` steps; if not, that is only the limit
     approximations: list[str]
-    space: Space | None = None
+    prototypes: Prototypes | None = None  # if it learns
+    features: Sequence[Map] = ()  # that those take
 
     @property
     def steps_a_call(self) -> int:
@@ -253,13 +241,9 @@ class Program:
         return [layer.name for layer in self.layers if layer.neuron.saturates]
 
     @property
-    def all_layers(self) -> list[Layer]:
-        return self.layers + ([self.space.whitening] if self.space else [])
-
-    @property
     def tallied(self) -> list[Map]:
         """The maps that are summed over the steps."""
-        return [self.output, *(self.space.features if self.space else [])]
+        return [self.output, *self.features]
 
 
 def padded(count: int) -> int:

@@ -11,11 +11,11 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, Field, StrictInt
 
-from export.backends.c.learning import FEATURE_TOTALS, POINT, Whitening, classifier_shares
+from export.backends.c.migration import Migration
 from export.backends.c.terms import whole_weights
 from export.model import INPUT, OUTPUT, Conv, Graph, Neuron, Synapses
 from export.model.checks import PER_NEURON, is_whole
-from export.model.metadata import Header
+from export.model.metadata import Header, Metadata
 from export.model.storing import deserialise_graph, serialise_graph
 
 LARGEST_SIDE = 2**16  # of a window, a stride or a padding
@@ -24,14 +24,13 @@ LARGEST_SIDE = 2**16  # of a window, a stride or a padding
 class _Description(BaseModel):
     nodes: list[dict[str, Any]]
     exponents: dict[str, Annotated[StrictInt, Field(ge=-149, le=120)]]  # of the units of the weights
-    shift: Annotated[StrictInt, Field(ge=0, le=30)] = 0
-    margin_shift: Annotated[StrictInt, Field(ge=0, le=62)] = 0
+    migration: Migration | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
     graph: Graph  # with rounded weights
-    whitening: Whitening | None
+    migration: Migration | None
 
     def to_bytes(self) -> bytes:
         """As a safetensors file, with a byte or two for each weight."""
@@ -41,11 +40,8 @@ class Stored:
             node.pop("step", None)  # the exponents say that
         for key in [key for key in arrays if key.endswith(".weight")]:
             arrays[key], exponents[key] = whole_weights(key, arrays[key])
-        description: dict[str, Any] = {"nodes": nodes, "exponents": exponents}
-        if whitening := self.whitening:
-            description |= {"shift": whitening.shift, "margin_shift": whitening.margin_shift}
-            arrays["whitening"] = whitening.weights.astype(np.int8)
-            arrays["prototypes"] = whitening.prototypes.astype(np.int16)
+        migration = self.migration and self.migration.model_dump()
+        description = {"nodes": nodes, "exponents": exponents, "migration": migration}
         text = json.dumps(description, default=lambda number: number.item())
         arrays["description"] = np.frombuffer(text.encode(), np.uint8)
         return safetensors.numpy.save({key: np.ascontiguousarray(array) for key, array in arrays.items()})
@@ -64,15 +60,10 @@ class Stored:
             layers[key] = np.ldexp(arrays[key].astype(np.float32), exponent)
         graph = deserialise_graph(description.nodes, layers)
         _check_graph(graph, header)
-        if "whitening" not in arrays:
-            return cls(graph, None)
-        weights, prototypes = arrays["whitening"], arrays["prototypes"]
-        features = sum(graph.size(source) for source, _ in classifier_shares(graph))
-        _require(weights.dtype == np.int8 and weights.size > 0 and weights.shape[1:] == (features,))
-        _require(prototypes.dtype == np.int16 and prototypes.shape == (graph.size(OUTPUT), len(weights)))
-        _require(not {FEATURE_TOTALS, POINT} & graph.nodes.keys())
-        shifts = description.shift, description.margin_shift
-        return cls(graph, Whitening(weights.astype(np.float32), shifts[0], prototypes, shifts[1]))
+        if migration := description.migration:
+            ours = header.prototypes if isinstance(header, Metadata) else None
+            _require(ours and ours.space.dimensions == migration.space.dimensions)
+        return cls(graph, migration)
 
 
 def _check_graph(graph: Graph, header: Header) -> None:

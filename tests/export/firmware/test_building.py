@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.device import exported
 from support.firmware import (
     c_array,
     events,
     every_kernel,
-    exported,
     logits_of,
     needs_board,
     needs_compiler,
@@ -30,7 +30,6 @@ M4, HARD_FLOAT = "-mcpu=cortex-m4 -mthumb", "-mfloat-abi=hard -mfpu=fpv4-sp-d16"
 ARM_TOOLS = "CC=arm-none-eabi-gcc", "AR=arm-none-eabi-ar"
 FORM = events((2, 3, 3), 2)
 RAW = np.uint8(np.random.default_rng(0).poisson(2, (8, *FORM.sample_shape)))
-EXAMPLES = RAW, np.arange(8) % 3
 
 # What a vendor's runtime gives to the code that such flags add
 HOOKS = """
@@ -179,7 +178,7 @@ def test_two_unnamed_networks_in_folders_of_one_name_answer_for_themselves(tmp_p
     expected = []
     for seed, side in enumerate("ab"):
         graph = small_network(FORM, seed)
-        folder = exported(tmp_path / side / "network", graph, FORM, examples=EXAMPLES)
+        folder = exported(tmp_path / side / "network", graph, FORM, learns=True)
         expected.append(totals_of(folder, graph, FORM, RAW[0]))
         Path(f"{side}.c").write_text(
             '#include "host.h"' + printing(side, f"{side}/network/nmcil.h", "nmcil", RAW[0])
@@ -242,7 +241,7 @@ def test_cpp_takes_two_front_ends_each_without_its_network(tmp_path):
 @pytest.mark.parametrize("name", [None, "eyes"])
 def test_files_that_disagree_on_the_capacity_do_not_link(tmp_path, name):
     folder, prefix = (
-        exported(tmp_path / "c", small_network(FORM), FORM, examples=EXAMPLES, name=name),
+        exported(tmp_path / "c", small_network(FORM), FORM, learns=True, name=name),
         name or "nmcil",
     )
     Path("a.c").write_text('#include "host.h"' + printing("a", f"c/{prefix}.h", prefix, RAW[0]))
@@ -275,3 +274,72 @@ def test_on_windows_the_host_program_reads_bytes_and_not_text(kernels):
     run("make", "-C", folder, "libnmcil.a", "CFLAGS=-O0")
     run("cc", "-D_WIN32", "-I.", folder / "predict.c", folder / "libnmcil.a", "-o", "predict")
     assert run("./predict") == "0 8000"
+
+
+@needs_board
+@pytest.mark.skipif(not shutil.which("arduino-builder"), reason="no arduino-builder")
+def test_the_folder_is_an_arduino_library(tmp_path):
+    """Arduino's builder finds it and chooses its sources. The platform is our own, for the emulated board."""
+    graph, platform = small_network(FORM), tmp_path / "hardware/emulated/m4"
+    folder = exported(tmp_path / "libraries/eyes", graph, FORM, name="eyes", learns=True)
+    core = shutil.copytree(BOARD, platform / "cores/bare", ignore=shutil.ignore_patterns("main.c", "build"))
+    (core / "Arduino.h").write_text('extern "C" {\n#include "board.h"\n}\nvoid setup();\n')
+    (core / "main.cpp").write_text('#include "Arduino.h"\nint main() { setup(); }\n')
+    (platform / "boards.txt").write_text("mps2.name=MPS2\nmps2.build.core=bare\nmps2.build.board=MPS2\n")
+    gcc = f"arm-none-eabi-gcc {M4} -O1 -fno-exceptions -DARDUINO=10800"
+    recipes = {
+        "preproc.macros": f"{gcc} -x c++ -E {{includes}} {{source_file}} -o {{preprocessed_file_path}}",
+        "c.o.pattern": f"{gcc} -c {{includes}} {{source_file}} -o {{object_file}}",
+        "cpp.o.pattern": f"{gcc} -c {{includes}} {{source_file}} -o {{object_file}}",
+        "ar.pattern": "arm-none-eabi-ar rcs {archive_file_path} {object_file}",
+        "c.combine.pattern": f"{gcc} -nostdlib -T {core}/link.ld {{object_files}} "
+        f"-Wl,--whole-archive {{archive_file_path}} -o {tmp_path}/firmware",
+    }
+    lines = ["name=M4", "version=1.0.0", *(f"recipe.{key}={value}" for key, value in recipes.items())]
+    (platform / "platform.txt").write_text("\n".join(lines))
+    Path("sketch").mkdir(), Path("build").mkdir()
+    Path("sketch/sketch.ino").write_text(printing("setup", "eyes.h", "eyes", RAW[0]))
+    places = "-hardware /usr/share/arduino-builder -hardware hardware -tools hardware -libraries libraries"
+    run(
+        "arduino-builder",
+        *places.split(),
+        "-fqbn",
+        "emulated:m4:mps2",
+        "-build-path",
+        tmp_path / "build",
+        "sketch/sketch.ino",
+    )
+    assert numbers(emulate("firmware")) == [totals_of(folder, graph, FORM, RAW[0])]
+
+
+@needs_cmake
+def test_the_folder_gives_zephyr_its_sources_and_its_header(tmp_path):
+    """With stand-ins for the four commands of Zephyr that it calls."""
+    graph = small_network(FORM)
+    folder = exported(tmp_path / "module", graph, FORM, learns=True)
+    assert "cmake: .\n" in (folder / "zephyr/module.yml").read_text()
+    Path("a.c").write_text('#include "host.h"' + printing("a", "nmcil.h", "nmcil", RAW[0]))
+    on_the_host("a")
+    Path("CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.20)
+        project(app C)
+        add_executable(app main.c a.c)
+        macro(zephyr_library_named name)
+          add_library(${{name}} STATIC "")
+          set(library ${{name}})
+          target_link_libraries(app PRIVATE ${{name}})
+        endmacro()
+        macro(zephyr_library_sources)
+          target_sources(${{library}} PRIVATE ${{ARGN}})
+        endmacro()
+        macro(zephyr_library_compile_options)
+        endmacro()
+        macro(zephyr_include_directories)
+          target_include_directories(app PRIVATE ${{ARGN}})
+        endmacro()
+        set(ZEPHYR_CURRENT_MODULE_DIR "{folder}")
+        add_subdirectory(module)
+    """)
+    run("cmake", "-S", ".", "-B", "build")
+    run("cmake", "--build", "build")
+    assert numbers(run("build/app")) == [totals_of(folder, graph, FORM, RAW[0])]

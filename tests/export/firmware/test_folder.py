@@ -76,7 +76,8 @@ def test_a_result_can_be_read_before_the_last_step(folder):
     [
         (55, [], "ends in the middle of a sample"),
         (18, ["--steps", "2"], "ends in the middle of a sample"),
-        (0, ["--steps", "4"], "more than this network takes"),
+        (0, ["--sensitivity", "101"], "more than this network takes"),
+        (0, ["--listen"], "needs a network that streams"),
         (0, ["--steps", "2x"], "takes a whole number"),
         (0, ["--steps"], "is not understood"),
         (0, ["--learn"], "is not understood"),
@@ -93,7 +94,6 @@ def test_cpp_steps_through_a_recording_and_gets_the_name_as_text(folder, run_c):
     sample = RAW[0]
     program = f"""
         #include <cstdio>
-        #include "network.h"
         static const nmcil_input sample[] = {{{", ".join(map(str, sample.ravel()))}}};
         int main() {{
             nmcil_state state;
@@ -106,9 +106,8 @@ def test_cpp_steps_through_a_recording_and_gets_the_name_as_text(folder, run_c):
                 assert(nmcil_step(&state, sample + step * NMCIL_FRAME_SIZE) == NMCIL_OK);
                 assert(nmcil_read(&state, nullptr, &stepped) == NMCIL_OK);
             }}
-            assert(nmcil_step(&state, sample) == NMCIL_TOO_MANY_STEPS);
             assert(!memcmp(whole.totals, stepped.totals, sizeof whole.totals));
-            for (int i = 0; i < NMCIL_CLASSES; ++i) std::printf("%s|", nmcil_the_network.class_names[i]);
+            for (int i = 0; i < NMCIL_CLASSES; ++i) std::printf("%s|", nmcil_class_name(nullptr, i));
             std::printf("%s", whole.name);
         }}"""
     printed = run_c(folder, program, ("c++", "-Wall", "-Wextra", "-Werror"), ".cpp")

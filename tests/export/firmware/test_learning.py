@@ -1,4 +1,4 @@
-"""Learning on the device: a network that knows eight of the 8x8 digits is shown the other two."""
+"""Learning on the device, against the prototypes of Python."""
 
 import shutil
 import subprocess
@@ -6,189 +6,202 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
-from sklearn.linear_model import Ridge
-from support.firmware import SANITIZED, logits_of, needs_board, needs_compiler, reference, synapses
+from support.device import features_of, folder_of, model_of, random_prototypes, with_rows
+from support.firmware import (
+    SANITIZED,
+    c_array,
+    events,
+    logits_of,
+    needs_board,
+    needs_compiler,
+    random_case,
+    small_network,
+)
 
-from export.backends.c.folder import CFolder
+import nmcil
 from export.backends.c.running import Board, Host
-from export.backends.c.source import TEMPLATES
-from export.model import INPUT, Dense, Graph, Model, Neuron
-from export.model.metadata import Metadata
-from export.model.rounding import round_to_step, weight_step
+from export.backends.c.table import read_table
+from export.model import Dense, Graph
+from export.model.answers import answer
+from export.model.prototypes import Table
 from hw_sim.errors import InputError
-from nmcil.data import InputFormat
 
 pytestmark = [needs_compiler, pytest.mark.skipif(not shutil.which("make"), reason="no make")]
 
-FORM = InputFormat(kind="analog", shape=(1, 8, 8), scale=16, mean=(0.3,), std=(0.4,), step=2.0**-5)
-STEPS = 2
-X, Y = load_digits(return_X_y=True)
-X = np.uint8(X).reshape(-1, *FORM.shape)
-OLD = np.flatnonzero(Y[:1200] < 8)
-NEW = [X[np.flatnonzero(digit == Y)[:10]] for digit in (8, 9)]
-TEST_X, TEST_Y = X[1200:], Y[1200:]
-
-
-def extractor():
-    graph = Graph(FORM.shape)
-    hidden = graph.add("hidden", synapses(np.random.default_rng(0), Dense, (100, 64)), INPUT)
-    return graph, graph.add("features", Neuron(threshold=0.25, max_spikes=15), hidden)
-
-
-def features(raw):
-    graph, last = extractor()
-    return reference(graph.finish(last), FORM, STEPS, raw)[last].mean(0)
+FORM, STEPS = events((2, 3, 3), 3), 3
+RAW = np.uint8(
+    np.random.default_rng(0).poisson(np.random.default_rng(1).gamma(1, 1, (40, 1, 2, 3, 3)), (40, 3, 2, 3, 3))
+)
+GRAPH = small_network(FORM)
+TOTALS = features_of(GRAPH, FORM, STEPS, RAW).sum(0)
+MODEL = model_of(GRAPH, FORM, STEPS, prototypes=random_prototypes(TOTALS, STEPS, 3, trained=2))
+SPACE = MODEL.metadata.prototypes.space
+PROLOGUE = f"""
+    #include <stdio.h>
+    static const nmcil_input samples[] = {c_array(RAW)};
+    #define SAMPLE(number) (samples + (number) * NMCIL_SAMPLE_SIZE)
+    static nmcil_state state;
+    nmcil_learnt learnt, other;"""
 
 
 @pytest.fixture(scope="module")
-def graph():
-    weight = np.float32(Ridge(100, fit_intercept=False).fit(features(X[OLD]), np.eye(8)[Y[OLD]]).coef_)
-    graph, last = extractor()
-    return graph.finish(graph.add("classifier", Dense(round_to_step(weight, weight_step(weight, 8))), last))
+def folder(tmp_path_factory):
+    return folder_of(MODEL, tmp_path_factory.mktemp("c"), name="nmcil")
 
 
-@pytest.fixture(scope="module")
-def folder(graph, tmp_path_factory):
-    names = [f"digit {digit}" for digit in range(8)]
-    header = Metadata(
-        task=1, time_steps=STEPS, class_names=names, input=FORM, neurons=100, bits=8, network_id=""
-    )
-    CFolder.write(Model(graph, header), folder := tmp_path_factory.mktemp("c"), (X[OLD], Y[OLD]))
-    return folder
+def table_of(groups, space=SPACE, totals=TOTALS, steps=STEPS):
+    labels = np.repeat(range(len(groups)), list(map(len, groups)))
+    return Table.empty(space.dimensions).added(space.points(totals[np.concatenate(groups)], steps), labels)
 
 
-@pytest.fixture(scope="module")
-def host(folder):
-    return Host(folder, SANITIZED)
+# A finer exponent takes the projection past 32 bits, and a coarser one rounds the features.
+@pytest.mark.parametrize(
+    ("seed", "trained", "dimensions", "exponent", "build"),
+    [
+        (1, 0, 16, 0, Host),
+        (12, 3, 5, 1, Host),
+        (10, 5, 7, -19, Host),
+        pytest.param(1, 2, 9, -26, Board, marks=needs_board),
+    ],
+)
+def test_tables_and_answers_are_those_of_python(tmp_path, seed, trained, dimensions, exponent, build):
+    graph, form, steps, raw = random_case(seed, count=40)
+    totals, logits = features_of(graph, form, steps, raw).sum(0), logits_of(graph, form, steps, raw)
+    prototypes = random_prototypes(totals[3:], steps, 5, trained, dimensions, exponent)
+    threshold = float(np.sort(logits[:, : trained or 1].max(1))[20])
+    model = model_of(graph, form, steps, prototypes=prototypes, known_threshold=threshold, sensitivity=0.43)
+    groups = [np.arange(10, 14), np.array([1])]
+    flags = SANITIZED if build is Host else ["-O1"]
+    got = build(folder_of(model, tmp_path, name="nmcil"), flags).run(raw, [raw[each] for each in groups])
+
+    table = table_of(groups, prototypes.space, totals, steps)
+    assert read_table(got.table, model) == (["learnt class 1", "learnt class 2"], table)
+    expected = answer(with_rows(model.metadata, table), logits, totals)
+    np.testing.assert_allclose(got.logits, expected.logits, rtol=2e-7, atol=1e-6)
+    np.testing.assert_array_equal(got.known, expected.known)
+    assert 0 < expected.known.mean() < 1 and expected.labels.min() < 5 <= expected.labels.max()
 
 
-def test_two_new_classes_end_near_ridge_on_the_same_samples(host, graph):
-    labels = np.concatenate([Y[OLD], [8] * 10, [9] * 10])
-    ridge = Ridge(1).fit(
-        features(np.concatenate([X[OLD], *NEW])), np.eye(10)[labels], 1 / np.bincount(labels)[labels]
-    )
-    logits = host.run(TEST_X, NEW).logits
-    right = logits.argmax(1) == TEST_Y
-    assert right.mean() > (ridge.predict(features(TEST_X)).argmax(1) == TEST_Y).mean() - 0.03
-    assert right[TEST_Y >= 8].mean() > 0.4
-    np.testing.assert_array_equal(logits[:, :8], logits_of(graph, FORM, STEPS, TEST_X))
-
-
-@needs_board
-def test_the_board_learns_what_the_host_learns_even_from_extremes(folder, host):
-    extremes = np.uint8([np.zeros(FORM.shape), np.full(FORM.shape, 255)])
-    samples, classes = np.concatenate([TEST_X[:20], extremes]), [*NEW, extremes[1:]]
-    np.testing.assert_array_equal(
-        Board(folder).run(samples, classes).logits, host.run(samples, classes).logits
-    )
-
-
-def test_the_host_program_refuses_a_ninth_class_and_an_empty_one(host):
-    assert host.run(TEST_X[:1], NEW * 4).logits.shape == (1, 16)
-    with pytest.raises(InputError, match="class table full"):
-        host.run(TEST_X[:1], [*NEW * 4, NEW[0]])
-    with pytest.raises(InputError, match="holds no sample"):
-        host.run(TEST_X[:1], [NEW[0][:0]])
-
-
-def test_a_refusal_loses_nothing_and_a_saved_table_comes_back(folder, run_c):
-    program = f"""
-        static const nmcil_input samples[] = {{{", ".join(map(str, NEW[0].ravel()))}}};
-        static nmcil_state state;
-        static nmcil_learnt learnt, one_by_one, before;
-        static unsigned char flash[sizeof learnt + 1];
-        #define UNCHANGED(call, status) assert((call) == (status) && !memcmp(&learnt, &before, sizeof learnt))
+def test_familiarity_and_every_sensitivity_are_those_of_python(tmp_path, run_c):
+    logits = logits_of(GRAPH, FORM, STEPS, RAW)
+    model = MODEL.with_header(known_threshold=float(logits[0, :2].max()))
+    program = f"""{PROLOGUE}
         int main(void) {{
             nmcil_result result;
-            char name[] = "a";
-            int i;
-            assert(nmcil_learn(&state, &learnt, "eight", samples, 10) == NMCIL_OK);
-            for (i = 0; i < 10; ++i) nmcil_learn(&state, &one_by_one, "eight", samples + i * NMCIL_SAMPLE_SIZE, 1);
-            assert(!memcmp(&learnt, &one_by_one, sizeof learnt));
-            nmcil_predict(&state, &learnt, samples, &result);
-            assert(result.index == 8 && result.classes == 9 && !strcmp(result.name, "eight"));
+            for (int i = 0; i < {len(RAW)}; ++i) {{
+                nmcil_predict(&state, 0, SAMPLE(i), &result);
+                printf("\\n%d %d", (int)result.index, (int)result.familiarity);
+                for (int percent = 0; percent <= 100; ++percent) printf(" %d", (int)nmcil_known(&result, percent));
+            }}
+        }}"""
+    lines = np.loadtxt(run_c(folder_of(model, tmp_path / "c"), program).splitlines())
+    expected = [answer(model.with_header(sensitivity=p / 100).metadata, logits, TOTALS) for p in range(101)]
+    np.testing.assert_array_equal(
+        lines[:, :2].T, [expected[0].labels, np.floor(256 * expected[0].familiarity)]
+    )
+    np.testing.assert_array_equal(lines[:, 2:].T, [each.known for each in expected])
+    assert lines[:, 2].sum() < lines[:, -1].sum() and {1, 2} <= set(lines[:, 0])
 
-            for (i = 1; i < NMCIL_MAX_LEARNT; ++i, ++name[0])
+
+def test_classes_are_added_to_listed_and_forgotten(folder, run_c):
+    program = f"""{PROLOGUE}
+        int main(void) {{
+            static const nmcil_learnt empty;
+            nmcil_result result;
+            nmcil_learn(&state, &learnt, "a", SAMPLE(5), 2);
+            nmcil_learn(&state, &learnt, "a name that is soon gone", SAMPLE(0), 9);
+            nmcil_learn(&state, &learnt, "class 2", SAMPLE(20), 1);
+            nmcil_learn(&state, &learnt, "b", SAMPLE(9), 1);
+            nmcil_learn(&state, &learnt, "a", SAMPLE(7), 1);
+            assert(nmcil_forget(&learnt, learnt.classes[1].name) == NMCIL_OK);
+            nmcil_learn(&state, &other, "a", SAMPLE(5), 3);
+            nmcil_learn(&state, &other, "class 2", SAMPLE(20), 1);
+            nmcil_learn(&state, &other, "b", SAMPLE(9), 1);
+            assert(!memcmp(&learnt, &other, sizeof learnt));
+            nmcil_predict(&state, &learnt, SAMPLE(9), &result);
+            assert(result.index == 4 && result.classes == 5 && !strcmp(result.name, "b"));
+            for (int i = 0; nmcil_class_name(&learnt, i); ++i) printf("%s,", nmcil_class_name(&learnt, i));
+            while (other.count) nmcil_forget(&other, other.classes[0].name);
+            assert(!memcmp(&other, &empty, sizeof other));
+            puts(""), fwrite(&learnt, sizeof learnt, 1, stdout);
+        }}"""
+    listed, saved = run_c(folder, program).split(b"\n", 1)
+    assert listed == b"class 0,class 1,class 2,a,b,"
+    # The network's own class 2 came from sample 2.
+    assert read_table(saved, MODEL) == (["a", "class 2", "b"], table_of([[5, 6, 7], [2, 20], [9]]))
+
+
+def test_a_refusal_changes_nothing(folder, run_c):
+    program = f"""{PROLOGUE}
+        static unsigned char flash[sizeof learnt + 1];
+        #define UNCHANGED(call, status) assert((call) == (status) && !memcmp(&learnt, &other, sizeof learnt))
+        int main(void) {{
+            for (char name[] = "a"; learnt.count < NMCIL_MAX_LEARNT; ++name[0])
                 assert(nmcil_learn(&state, &learnt, name, samples, 1) == NMCIL_OK);
-            before = learnt;
+            other = learnt;
             UNCHANGED(nmcil_learn(&state, &learnt, "one more", samples, 1), NMCIL_FULL);
-            UNCHANGED(nmcil_learn(&state, &learnt, "digit 3", samples, 1), NMCIL_BAD_NAME);
+            UNCHANGED(nmcil_learn(&state, &learnt, "class 1", samples, 1), NMCIL_BAD_NAME);
             UNCHANGED(nmcil_learn(&state, &learnt, "", samples, 1), NMCIL_BAD_NAME);
             UNCHANGED(nmcil_learn(&state, &learnt, "{"x" * 32}", samples, 1), NMCIL_BAD_NAME);
-            UNCHANGED(nmcil_learn(&state, &learnt, "eight", samples, 0), NMCIL_BAD_COUNT);
-            UNCHANGED(nmcil_learn(&state, &learnt, "eight", samples, NMCIL_MAX_SAMPLES), NMCIL_BAD_COUNT);
+            UNCHANGED(nmcil_learn(&state, &learnt, "a", samples, 0), NMCIL_BAD_COUNT);
+            UNCHANGED(nmcil_learn(&state, &learnt, "a", samples, NMCIL_MAX_SAMPLES), NMCIL_BAD_COUNT);
+            UNCHANGED(nmcil_forget(&learnt, "class 2"), NMCIL_BAD_NAME);
 
             UNCHANGED(nmcil_restore(&learnt, flash), NMCIL_NOT_SAVED);
             memset(flash, 0xFF, sizeof flash);
             UNCHANGED(nmcil_restore(&learnt, flash), NMCIL_NOT_SAVED);
-            memcpy(flash + 1, &one_by_one, sizeof learnt);
+            memcpy(flash + 1, &learnt, sizeof learnt);
             flash[sizeof learnt] ^= 1;
             UNCHANGED(nmcil_restore(&learnt, flash + 1), NMCIL_NOT_SAVED);
             flash[sizeof learnt] ^= 1;
-            assert(nmcil_restore(&learnt, flash + 1) == NMCIL_OK && !memcmp(&learnt, &one_by_one, sizeof learnt));
-            return 0;
+            nmcil_forget(&learnt, "c");
+            UNCHANGED(nmcil_restore(&learnt, flash + 1), NMCIL_OK);
         }}"""
     run_c(folder, program)
 
 
-KEEPER = """
-    #include <stdio.h>
-    #include <stdlib.h>
-    #include <string.h>
-    #include "nmcil.h"
-    static nmcil_state state;
-    static nmcil_learnt learnt, again;
-    static nmcil_input sample[NMCIL_SAMPLE_SIZE];
-    int main(int count, char **arguments) {
-        nmcil_result result;
-        int i, status = 0;
-        if (count > 1) { /* learns three classes, and saves them */
-            for (i = 0; i < 3; ++i)
-                memset(sample, 5 * i, sizeof sample), nmcil_learn(&state, &learnt, &"abc"[i], sample, 1);
-            fwrite(&learnt, sizeof learnt, 1, fopen(arguments[1], "wb"));
-        } else { /* from no more bytes than were saved, and than it has room for */
-            static char saved[1 << 16];
-            size_t size = fread(saved, 1, sizeof learnt, stdin);
-            void *exact = memcpy(malloc(size), saved, size);
-            status = nmcil_restore(&learnt, exact);
-            free(exact);
-        }
-        if (status) return puts(status == NMCIL_FULL ? "full" : "not saved") < 0;
-        if (nmcil_restore(&again, &learnt)) return 1;
-        memset(sample, 7, sizeof sample);
-        nmcil_predict(&state, &again, sample, &result);
-        for (i = 0; i < result.classes; ++i) printf("%d ", (int)result.totals[i]);
-        return 0;
-    }"""
+def test_verify_holds_the_c_to_the_rule(folder, monkeypatch):
+    monkeypatch.setattr(Board, "tools", {"no-such-compiler": "none"})
+    assert nmcil.verify(folder)["consumers"]["host"]["identical"]
 
 
-def keeper(folder, capacity):
-    """A program that saves a table if it is given a file, and otherwise restores one from its input."""
-    program = Path(f"keeper-{folder.name}-{capacity}").resolve()
-    Path("keeper.c").write_text(KEEPER)
-    sources = [file for file in folder.glob("*.c") if file.name != "predict.c"]
-    flags = "-fsanitize=address", f"-DNMCIL_MAX_LEARNT={capacity}", f"-I{folder}"
-    subprocess.run(["cc", *flags, "keeper.c", *sources, "-o", program], check=True)
-
-    def run(*arguments, given=b""):
-        return subprocess.run([program, *arguments], input=given, capture_output=True, check=True).stdout
-
-    return run
+def test_the_host_program_refuses_a_ninth_class_and_an_empty_one(folder):
+    host = Host(folder, SANITIZED)
+    assert host.run(RAW[:1], [RAW[:2]] * 8).logits.shape == (1, 11)
+    with pytest.raises(InputError, match="class table full"):
+        host.run(RAW[:1], [RAW[:2]] * 9)
+    with pytest.raises(InputError, match="holds no sample"):
+        host.run(RAW[:1], [RAW[:0]])
 
 
-def test_a_saved_table_survives_another_capacity(folder):
-    tiny, small, large = (keeper(folder, capacity) for capacity in (2, 3, 40))
-    totals = small("small")
-    assert len(totals.split()) == 8 + 3 and large("large") == totals
-    for saved in (Path("small").read_bytes(), Path("large").read_bytes()):
-        assert small(given=saved) == large(given=saved) == totals
-        assert tiny(given=saved) == b"full\n"
-    assert small(given=saved[:50] + b"\1" + saved[51:]) == b"not saved\n"
+def test_a_table_outlives_an_update_of_the_classes_and_another_capacity(folder, tmp_path):
+    def predict(built, *options):
+        return subprocess.run(
+            [built / "predict", "--table", "table", *options], input=RAW.tobytes(), capture_output=True
+        )
 
+    def built(model, name, capacity):
+        flags = f"CPPFLAGS=-DNMCIL_MAX_LEARNT={capacity}", "CFLAGS=-O0 -fsanitize=address"
+        subprocess.run(["make", "-s", "-C", folder_of(model, tmp_path / name), *flags], check=True)
+        return tmp_path / name
 
-def test_a_table_that_an_earlier_release_saved_comes_back(tmp_path):
-    old = Path(__file__).parents[2] / "fixtures/exports-2/c"
-    totals = keeper(old, 8)("saved")
-    shutil.copy(TEMPLATES / "learning.c", shutil.copytree(old, new := tmp_path / "new"))
-    assert len(totals.split()) == 4 + 3 and keeper(new, 12)(given=Path("saved").read_bytes()) == totals
+    RAW[5:8].tofile("a"), RAW[9:10].tofile("b")
+    before = predict(built(MODEL, "first", 40), "--learn", "a", "--learn", "b").stdout
+    names, table = read_table(Path("table").read_bytes(), MODEL)
+    # The run has taken the first class over, so only the second is added to its classes.
+    header = with_rows(MODEL.metadata, table[:1])
+    fields = {"class_names": [*MODEL.class_names, names[0]], "prototypes": header.prototypes}
+    graph, rows = Graph(FORM.shape), [0, 1, 2, 2]
+    for name, node, sources in list(GRAPH.inner())[:-1]:
+        graph.add(name, node, *sources)
+    before_update = GRAPH.nodes["classifier"]
+    classifier = Dense(before_update.weight[rows], before_update.bias[rows])
+    updated = model_of(graph.finish(graph.add("classifier", classifier, "spikes")), FORM, STEPS, **fields)
+    assert (
+        predict(built(updated, "second", 2)).stdout == before and len(before.splitlines()[0].split()) == 1 + 5
+    )
+
+    other = MODEL.with_header(prototypes=random_prototypes(TOTALS, STEPS, 3, trained=2, seed=1))
+    assert b"no table of this backbone" in predict(built(other, "third", 8)).stderr
+    with pytest.raises(InputError, match="no table of this backbone"):
+        read_table(Path("table").read_bytes(), other)

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from support.firmware import events, exported, needs_compiler, synapses
+from support.device import exported
+from support.firmware import events, needs_compiler, synapses
 
 import nmcil
 from export.backends.c.contents import NETWORK_FILE
@@ -35,7 +36,7 @@ def folder(tmp_path):
     )
     graph = graph.finish(graph.add("classifier", synapses(rng, Dense, (3, 16)), spikes))
     examples = np.uint8(rng.poisson(1, (9, *FORM.sample_shape))), np.arange(9) % 3
-    return exported(tmp_path / "network", graph, FORM, examples=examples)
+    return exported(tmp_path / "network", graph, FORM, learns=True, examples=examples)
 
 
 def add_code(file):
@@ -107,8 +108,8 @@ def test_a_file_that_only_other_builds_read_is_blamed_alone(folder, file, reseal
         lambda about, arrays: about["nodes"][1].update(stride=[-1, 1], dilation=[2, 1]),
         lambda about, arrays: about["nodes"][2].update(max_spikes="1"),
         lambda about, arrays: about["nodes"][0].update(shape=[2, 3, 6]),
-        lambda about, arrays: about.update(shift=99),
-        lambda about, arrays: arrays.update(prototypes=arrays["prototypes"][:1]),
+        lambda about, arrays: about["migration"].update(id="1; int added = 1"),
+        lambda about, arrays: about["migration"]["space"].update(centre=[0], projection=[[1]]),
         lambda about, arrays: arrays.update({"layers.conv.bias": np.zeros(1, np.float32)}),
     ],
 )
@@ -121,7 +122,7 @@ def test_a_stored_network_that_would_give_unsafe_code_is_not_read(folder, edit):
             arrays | {"description": np.frombuffer(json.dumps(about).encode(), np.uint8)}
         )
 
-    assert Stored.from_bytes(content(), header).whitening
+    assert Stored.from_bytes(content(), header).migration
     edit(about, arrays)
     with pytest.raises((ValueError, TypeError)):
         Stored.from_bytes(content(), header)
