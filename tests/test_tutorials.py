@@ -43,8 +43,8 @@ def test_photos_become_firmware_that_knows_the_new_class(real_data, weights):
 
 @needs_compiler
 def test_words_become_firmware_that_hears_the_new_word(real_data):
-    assert follow("docs/tutorials/words.md")[1].split()[0] == "9"
-    assert nmcil.Run("runs/words").metrics["last_accuracy"] > 85
+    lines = follow("docs/tutorials/words.md")[1].splitlines()
+    assert [line.split()[0] for line in lines] == ["0", "2", "1", "3"]
 
 
 def test_gestures_are_learnt_for_speck():

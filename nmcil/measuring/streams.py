@@ -96,6 +96,8 @@ def read_streams(inputs: Any, form: InputFormat) -> Iterator[Stream]:
     if not given or not all(isinstance(each, str | os.PathLike) for each in given):
         raise InputError("Give the paths of recordings or of folders that hold some, or --microphone.")
     paths = [Path(each).expanduser() for each in given]
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{missing[0]} does not exist. Check the path.")
     if form.sensors:
         yield from (Stream(piece.name, piece.start, [piece.frames]) for piece in read_pieces(paths, form))
         return
