@@ -2,6 +2,7 @@
 
 import io
 import subprocess
+import wave
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,8 +20,9 @@ def say(text: str) -> np.ndarray:
     """Never at quite the same speed and pitch twice."""
     speed, pitch = _random.integers([145, 42], [175, 58])
     command = ["espeak-ng", "--stdout", "-s", str(speed), "-p", str(pitch), text]
-    rate, pcm = wavfile.read(io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout))
-    return resample_poly(pcm / 4, RATE, rate)
+    with wave.open(io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout)) as wav:
+        pcm = np.frombuffer(wav.readframes(wav.getnframes()), "<i2")
+        return resample_poly(pcm / 4, RATE, wav.getframerate())
 
 
 def in_a_room(script: dict[float, str], seconds: float) -> np.ndarray:
