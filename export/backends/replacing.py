@@ -33,8 +33,9 @@ def put_in_place(backend: type[Backend], draft: Path, path: Path, overwrite: boo
                 return  # the same export, perhaps in other bytes
             overwrite = overwrite or bool(backend.suffix and _is_older_form(earlier.header, header))
         ours |= {file: unchanged for file, unchanged in files.items() if os.path.lexists(file)}
-    moves = {folder / file.name: file for file in drafts.iterdir()}
-    replaced = set()
+    moves = {folder / file.relative_to(drafts): file for file in drafts.rglob("*") if file.is_file()}
+    inner = {final.parent for final in moves} - {folder}
+    replaced = {each for each in inner if each.is_symlink() or each.is_file()}
     for final, file in moves.items():
         if final.is_file() and filecmp.cmp(file, final, shallow=False):
             file.unlink()  # so that a build has nothing to do again
@@ -61,11 +62,12 @@ def remove_unchanged(path: Path) -> None:
     """Removes an export, unless someone has changed it or has put files of their own into its folder."""
     for export in [] if path.is_symlink() else _exports_at(path):
         files = own_files(export)
-        if all(files.values()) and (path.is_file() or set(path.iterdir()) <= files.keys()):
+        folders = {file.parent for file in files} if path.is_dir() else set()
+        if all(files.values()) and (path.is_file() or set(path.rglob("*")) <= files.keys() | folders):
             for file in files:
                 file.unlink()
-            if path.is_dir():
-                path.rmdir()
+            for folder in sorted(folders, reverse=True):
+                folder.rmdir()
 
 
 def own_files(export: Backend) -> dict[Path, bool]:

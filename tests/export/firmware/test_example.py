@@ -16,7 +16,9 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 
 def run(example, build):
     command = ["make", "-s", "-C", EXAMPLES / example, "run", f"BUILD={build}", f"PYTHON={sys.executable}"]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
+    ).stdout
 
 
 @needs_voice

@@ -11,6 +11,7 @@ from support.firmware import events, logits_of, needs_board, needs_compiler, syn
 from export.backends.c.folder import CFolder
 from export.backends.c.running import Board, Host
 from export.backends.c.source import HOST_PROGRAM
+from export.backends.replacing import put_in_place, remove_unchanged
 from export.model import INPUT, Dense, Graph, Model, Neuron
 from export.model.metadata import Metadata
 from export.model.trace import Batch
@@ -144,6 +145,15 @@ def test_the_back_end_runs_what_it_wrote_and_notices_a_change(tmp_path, monkeypa
     assert opened.header.sealed(opened.digests()) != opened.header
     monkeypatch.setenv("PATH", "")
     assert "apt-get install gcc-arm-none-eabi qemu-system-arm" in opened.consumers(has_run=True)[1].missing
+
+
+def test_a_folder_is_replaced_and_removed_with_its_subfolder(tmp_path):
+    for name in ("eyes", "ears"):
+        CFolder.write(Model(GRAPH, header()), draft := tmp_path / name, name=name)
+        put_in_place(CFolder, draft, tmp_path / "c", overwrite=True)
+    assert "ears" in (tmp_path / "c/zephyr/module.yml").read_text() and not (tmp_path / "c/eyes.h").exists()
+    remove_unchanged(tmp_path / "c")
+    assert not (tmp_path / "c").exists()
 
 
 @needs_board

@@ -2,7 +2,7 @@
  * each: the class's index, then the logits. Firmware leaves this file out.
  *
  *     --learn FILE      first adds one class from the raw samples in FILE; it may be repeated
- *     --table FILE      starts from the classes in FILE, if it exists, and writes all learnt classes to it at the end
+ *     --table FILE      starts from the classes in FILE, if it exists, and keeps there whatever else is learnt
  *     --steps N         takes N frames as a sample
  *     --clip N          takes N values of PCM as a sample, and not SOUND_CLIP_SAMPLES; the last may have fewer
  *     --known           prints 1 or 0 after the index: whether the input is like any class at all
@@ -107,10 +107,11 @@ static void learn(const char *path)
     fclose(file);
 }
 
-static void read_table(const char *path)
+static void read_table(const char *path, int is_needed)
 {
     static nmcil_learnt saved;
     FILE *const file = fopen(path, "rb");
+    if (!file && is_needed) fail(path, "cannot be opened.");
     if (!file) return;
     check(fread(&saved, 1, sizeof saved, file) ? nmcil_restore(learnt, &saved) : NMCIL_NOT_SAVED, path);
     fclose(file);
@@ -136,7 +137,7 @@ static void learn(const char *subject)
     fail(subject, "cannot be learnt: this network was exported without samples of its classes, or has no"
                   " features to learn from.");
 }
-#define read_table learn
+#define read_table(path, is_needed) learn(path)
 #define write_table learn
 #endif
 
@@ -248,7 +249,7 @@ int main(int count, char **arguments)
     char **const end = arguments + count, **at;
     const char *table_path = 0;
     int32_t sensitivity = NMCIL_SENSITIVITY, i;
-    int listens = 0, teaches = 0;
+    int listens = 0, teaches = 0, learns = 0;
     nmcil_result result;
 #ifdef _WIN32 /* as text, the input would lose carriage returns and end at the first byte 26 */
     _setmode(0, _O_BINARY);
@@ -258,6 +259,7 @@ int main(int count, char **arguments)
         known |= !strcmp(*at, "--known");
         listens |= !strcmp(*at, "--listen");
         teaches |= !strcmp(*at, "--teach");
+        learns |= !strcmp(*at, "--learn");
         if (!strcmp(*at, "--table")) table_path = at[1];
         if (!strcmp(*at, "--steps")) steps = number(*at, at[1], 1, LONG_MAX);
         if (!strcmp(*at, "--clip")) clip = number(*at, at[1], 1, NMCIL_SOUND ? LONG_MAX : 0);
@@ -269,7 +271,7 @@ int main(int count, char **arguments)
     nmcil_listen(&listener, 0, print_detection);
     listener.sensitivity = sensitivity;
 #endif
-    if (table_path) read_table(table_path);
+    if (table_path) read_table(table_path, !learns && !teaches);
     for (at = arguments + 1; at < end; at += 1 + arguments_of(*at))
         if (!strcmp(*at, "--learn")) learn(at[1]);
 #if NMCIL_LISTENS
@@ -284,7 +286,7 @@ int main(int count, char **arguments)
         putchar('\n');
         fflush(stdout);
     }
-    if (table_path) write_table(table_path);
+    if (table_path && (learns || teaches)) write_table(table_path);
     return 0;
 }
 
