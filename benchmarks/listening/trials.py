@@ -5,8 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from benchmarks.words.splits import files
 
+from benchmarks.words.splits import files
 from nmcil.data.pcm import pcm_pieces
 
 RATE = 16000

@@ -97,8 +97,8 @@ def _figures(results, hours):
 
 
 def _best_dtw(results, hours, ours):
-    """With hindsight, at the highest threshold that errs no more than the aims allow, or than we do."""
-    allowed = {key: np.fmax(aim, ours[key]) for key, aim in {"fired": 5, "read": 1, "noises": 2}.items()}
+    """With hindsight, at the highest threshold that errs on speech no more than the aims allow, or than we do."""
+    allowed = {key: np.fmax(aim, ours[key]) for key, aim in {"fired": 5, "read": 1}.items()}
     low, high = 0.0, 1.0
     for _ in range(12):
         figures = _figures(_under(results, middle := (low + high) / 2), hours)
