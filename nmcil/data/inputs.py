@@ -105,7 +105,7 @@ def _series(paths: Sequence[Path], like: InputFormat) -> list[Stretch]:
         return [whole(log, like.period) for log in logs]
     length = like.sample_shape[0] * like.sensors.rows
     parts = (one for log in logs for one in stretches(log, like.sensors.rate))
-    return [window for one in parts for window in windows(one, length, 0, len(one.values))]
+    return [window for one in parts for window in windows(one, length)]
 
 
 def _named(inputs: Any, like: InputFormat) -> Iterator[tuple[str, Input]]:

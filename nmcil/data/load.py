@@ -20,8 +20,8 @@ from nmcil.data.options import DataOptions
 from nmcil.data.samples import Data, Samples, Source, join, object_array
 from nmcil.data.series import convert_series
 from nmcil.data.sources import is_published, read_source
-from nmcil.data.splitting import mend_split, split_anew, split_recordings
-from nmcil.data.windows import window_names
+from nmcil.data.splitting import split_samples
+from nmcil.data.windows import is_stream, window_names
 
 _DEFAULTS = DataOptions()
 HELD_OUT = "held out"
@@ -53,33 +53,23 @@ def load_data(
                 f"Class '{found.class_names[untrained[0]]}' of {found.name} has test samples but no training "
                 "samples. Add some, or remove the class."
             )
-        are_windows, related = bool(found.stretches) and parts[0].groups is not None, list[Note]()
-        if are_windows:  # split first, so that the front end is fitted to the training part
-            *parts, related = split_recordings(parts, found.class_names, options.test_fraction, seed)
-        logs = {window.name for window in parts[0].x} if are_windows else set()
-        parts, form, notes = _convert(found, parts, options, like)
-        if len(parts) == 1:
-            *parts, related = split_anew(parts[0], found.class_names, form, options.test_fraction, seed)
-        elif not (are_windows or found.input or isinstance(source, Data) or is_published(source)):
-            *parts, related = mend_split(
-                parts[0], parts[1], found.class_names, form, options.test_fraction, seed
-            )
-        train, test = parts
+        is_kept = bool(parts[1:]) and (isinstance(source, Data) or is_published(source) or bool(found.input))
+        (train, test), form, notes = _prepared(found, parts, options, like, None if is_kept else seed)
         if not test and like is None and needs_test:
             raise _nothing_to_test(found)
         sides, is_held_out = {"training": train, "test": test}, split.endswith(HELD_OUT)
-        notes += related + check_samples(sides, found.class_names, form, like is not None, is_held_out)
+        notes += check_samples(sides, found.class_names, form, like is not None, is_held_out)
         log_warnings(notes)
         form = like or _normalized(form, train, options)
         data = Data(train, test, found.class_names, form, found.name, split, (*found.notes, *notes))
-        return replace(data, background=_background(found, logs, form), stretches=found.stretches)
+        return replace(data, background=_background(found, train, form), stretches=found.stretches)
 
 
-def _background(found: Source, trained: set[str], form: InputFormat) -> np.ndarray | None:
-    """From the logs that are `trained` on."""
-    if found.background is None:
-        return None
-    windows = [window for window in found.background.x if window.name in trained]
+def _background(found: Source, train: Samples, form: InputFormat) -> np.ndarray | None:
+    """From the logs that are trained on."""
+    names = train.names if found.background and train.names is not None else []
+    logs = {*names, *(name.rpartition(" at ")[0] for name in names)}
+    windows = [window for window in found.background if window.name in logs]
     return convert_series(windows, form).x if windows else None
 
 
@@ -99,13 +89,10 @@ def load_test_data(
         if parts is None and options.test_pattern:
             found = read_source(source, True, options, like)
         given = parts[1] if parts else found.test
-        if not given and found.stretches and _training_part(found).groups is not None:
-            given = split_recordings([_training_part(found)], found.class_names, options.test_fraction, seed)[
-                1
-            ]
-        (test,), form, notes = _convert(found, [given or _training_part(found)], options, like)
-        if not given:
-            test = split_anew(test, found.class_names, form, options.test_fraction, seed)[1]
+        sides, form, notes = _prepared(
+            found, [given or _training_part(found)], options, like, None if given else seed
+        )
+        test = sides[-1]
         if not test:
             raise _nothing_to_test(found)
         log_warnings(notes + check_samples({"test": test}, found.class_names, form, like is not None))
@@ -190,14 +177,21 @@ def _nothing_to_test(found: Source) -> InputError:
     return InputError(f"{found.name} has one sample a class, which leaves none to test on. Add more.")
 
 
-def _convert(
-    found: Source, parts: list[Samples], options: DataOptions, like: InputFormat | None
+def _prepared(
+    found: Source, parts: list[Samples], options: DataOptions, like: InputFormat | None, seed: int | None
 ) -> tuple[list[Samples], InputFormat, list[Note]]:
+    """Converted and, with a `seed`, split in two. Windows are split first, to fit the front end to training data."""
     log_warnings(found.notes)  # first, since they may explain a refusal
-    arrays, form, notes = convert(found, [part.x for part in parts], options, like)
-    if form.sensors and found.stretches:
+    are_windows, related = bool(found.stretches) and is_stream(options, like), list[Note]()
+    if are_windows:
+        if seed is not None:
+            *parts, related = split_samples(parts, found.class_names, None, options.test_fraction, seed)
         parts = [replace(part, names=object_array(window_names(part.x))) for part in parts]
-    return [replace(part, x=x) for part, x in zip(parts, arrays, strict=True)], form, list(notes)
+    arrays, form, notes = convert(found, [part.x for part in parts], options, like)
+    parts = [replace(part, x=x) for part, x in zip(parts, arrays, strict=True)]
+    if seed is not None and not are_windows:
+        *parts, related = split_samples(parts, found.class_names, form, options.test_fraction, seed)
+    return parts, form, [*notes, *related]
 
 
 def _normalized(form: InputFormat, samples: Samples, options: DataOptions) -> InputFormat:

@@ -124,7 +124,7 @@ def _read(take: Take, names: tuple[str, ...] | None, options: DataOptions, like:
     else:
         chosen = [column for column in columns if not is_stamp(column.table, column.index)]
         # A network may have been trained with a clock among its unnamed channels.
-        if not (like and len(chosen) == like.channel_count):
+        if not like or like.sensors or len(chosen) != like.channel_count or chosen[0].name:
             chosen = [column for column in chosen if not column.is_clock]
     if not chosen:
         raise InputError(f"{where} has no column of measurements. Replace it, or {_CHANNELS_FIX}.")

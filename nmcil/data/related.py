@@ -16,7 +16,7 @@ from scipy.spatial.distance import squareform
 
 from export.model.format import InputFormat
 from nmcil.data.overlaps import overlapping_pairs
-from nmcil.data.samples import blocks, is_whole
+from nmcil.data.samples import Samples, blocks, is_whole
 from nmcil.data.sound import read_pcm
 
 # benchmarks/data/splits.py shows that these part bursts from samples that merely look alike.
@@ -29,6 +29,7 @@ _BLOCK = 512  # samples that are compared all with all
 _THUMBNAIL, _SKETCH_VALUES = 8, 512
 _FEWEST_VALUES = 32  # smaller samples are near one another by chance, and equal if they are whole numbers
 _LONGEST_WINDOW_SECONDS, _LARGEST_WINDOW_BYTES = 30, 2**22
+_FIRST_WINDOWS = 8
 _NO_PAIRS = np.zeros((0, 2), int)
 
 
@@ -71,6 +72,21 @@ def relations(x: np.ndarray, y: np.ndarray, form: InputFormat, files: np.ndarray
             ]
             pairs += [members[each] for each in found]
     return linked(np.concatenate(pairs), len(y))
+
+
+def window_relations(windows: Samples) -> csr_array:
+    """Links each window of a log to the next of its class, and to those of other logs that it overlaps."""
+    assert windows.groups is not None
+    pairs = [_NO_PAIRS]
+    for members in (np.flatnonzero(windows.y == label) for label in np.unique(windows.y)):
+        goes_on = np.diff(windows.groups[members]) == 0
+        pairs.append(np.c_[members[:-1], members[1:]][goes_on])
+        # Of a long log the start is enough, to find its copies.
+        groups = windows.groups[members]
+        members = members[np.r_[np.full(_FIRST_WINDOWS, -1), groups][: len(groups)] != groups]
+        if not goes_on.all() and len({window.values.shape[1] for window in windows.x[members]}) == 1:
+            pairs.append(members[overlapping_pairs([window.values for window in windows.x[members]])])
+    return linked(np.concatenate(pairs), len(windows))
 
 
 def linked(pairs: np.ndarray, count: int) -> csr_array:

@@ -117,7 +117,7 @@ class Source:
     sensor_size: tuple[int, int] | None = None
     notes: tuple[Note, ...] = ()
     input: InputFormat | None = None  # where the reader has converted the samples itself
-    background: Samples | None = None
+    background: tuple["Stretch", ...] = ()
     stretches: tuple["Stretch", ...] = ()
 
 

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from export.model.format import InputFormat
 from export.text import counted
 from nmcil.data.account import Note, passing_over
-from nmcil.data.related import groups_of, linked, relations, sample_fingerprints
+from nmcil.data.related import groups_of, linked, relations, sample_fingerprints, window_relations
 from nmcil.data.samples import Samples, join
 
 MAX_VALIDATION_SHARE = 0.2
@@ -61,72 +61,31 @@ def draw(samples: Samples, members: np.ndarray, count: int, largest_share: float
     return np.isin(groups, taken)
 
 
-def split_anew(
-    samples: Samples, class_names: list[str], form: InputFormat, fraction: float, seed: int
+def split_samples(
+    parts: list[Samples], class_names: list[str], form: InputFormat | None, fraction: float, seed: int
 ) -> Split:
-    """Finds the related samples, and holds out a `fraction` of each class."""
-    return _split(samples, relations(samples.x, samples.y, form, samples.names), class_names, fraction, seed)
+    """Holds out a `fraction` of each class of one part. Without a `form`, the samples are windows of logs.
 
-
-def split_recordings(parts: list[Samples], class_names: list[str], fraction: float, seed: int) -> Split:
-    """Windows of logs, as one part or as a given split. Whole recordings are held out, with all their classes.
-
-    A class that no such recording has gives up the end of one of its own.
+    Two parts are a given split. It loses the test samples that have relatives in training and, if most have,
+    is made anew.
     """
-    train, test = parts[0], parts[-1][: len(parts[-1]) * (len(parts) > 1)]
+    samples = join(parts) if parts[1:] else parts[0]
+    links = relations(samples.x, samples.y, form, samples.names) if form else window_relations(samples)
     if len(parts) == 1:
-        is_test = _recordings_held_out(train, fraction, seed)
-        is_untested = ~np.isin(train.y, train.y[is_test])
-        groups = np.zeros(len(train), np.int64)
-        groups[is_untested] = _groups(train.y[is_untested], _in_a_row(train[is_untested]), fraction, 1)[0]
-        is_test[is_untested] = _held_out(
-            replace(train, groups=groups)[is_untested], class_names, fraction, seed
-        )
-        train, test = train[~is_test & (groups >= 0)], train[is_test]
-    groups = _groups(train.y, _in_a_row(train), MAX_VALIDATION_SHARE, LARGEST_VALIDATION_GROUP)[0]
-    return _without_gaps(replace(train, groups=groups)), replace(test, groups=groups_of(_in_a_row(test))), []
-
-
-def _recordings_held_out(samples: Samples, fraction: float, seed: int) -> np.ndarray:
-    """A recording is taken if that brings its classes nearer to the `fraction`, and leaves half of each."""
-    assert samples.groups is not None
-    recordings = np.unique_inverse(samples.groups)[1]
-    counts = np.zeros((recordings.max() + 1, samples.y.max() + 1))
-    np.add.at(counts, (recordings, samples.y), 1)
-    shares, taken, chosen = counts / counts.sum(0).clip(1), np.zeros(counts.shape[1]), []
-    for recording in _shuffled(len(shares), str(seed)).tolist():
-        own = shares[recording]
-        more = (taken + own)[own > 0]
-        is_nearer = abs(more - fraction).sum() < abs(taken[own > 0] - fraction).sum() - 1e-9
-        if (is_nearer or not taken[own > 0].any()) and more.max() <= max(0.6, fraction):
-            taken += own
-            chosen.append(recording)
-    return np.isin(recordings, chosen)
-
-
-def _in_a_row(samples: Samples) -> csr_array:
-    """Links each window to the next of its class in its recording."""
-    assert samples.groups is not None
-    order = np.lexsort((samples.y, samples.groups))
-    goes_on = (np.diff(samples.y[order]) == 0) & (np.diff(samples.groups[order]) == 0)
-    return linked(np.stack([order[:-1], order[1:]], axis=1)[goes_on], len(samples))
-
-
-def mend_split(
-    train: Samples, test: Samples, class_names: list[str], form: InputFormat, fraction: float, seed: int
-) -> Split:
-    """A given split, less the test samples that have relatives in training. If most have, it is made anew."""
-    samples = join([train, test])
-    links, is_test = (
-        relations(samples.x, samples.y, form, samples.names),
-        np.arange(len(samples)) >= len(train),
-    )
+        return _split(samples, links, class_names, fraction, seed)
+    train, test = parts
+    is_test = np.arange(len(samples)) >= len(train)
     # Not by groups: windows that follow the training part of a recording leak only where they overlap it.
     leaks = is_test & (links @ ~is_test)
     names, notes = samples.described(leaks), list[Note]()
     found = f"The training data has copies or near copies of {counted(len(names), 'test sample')}"
     if len(names) > len(test) / 2:
-        once = ~is_test | ~np.isin(sample_fingerprints(samples.x), sample_fingerprints(train.x))
+        marks = (
+            sample_fingerprints(samples.x)
+            if form
+            else np.array([hash(one.values.tobytes()) for one in samples.x])
+        )
+        once = ~is_test | ~np.isin(marks, marks[~is_test])
         once |= np.bincount(samples.y[once])[samples.y] < 2  # or nothing would be left to test on
         train, test, notes = _split(samples[once], _among(links, once), class_names, fraction, seed)
         text = (
@@ -148,6 +107,9 @@ def mend_split(
 def _split(samples: Samples, links: csr_array, class_names: list[str], fraction: float, seed: int) -> Split:
     groups, uniform = _groups(samples.y, links, fraction, largest_share=1)
     is_test = _held_out(replace(samples, groups=groups), class_names, fraction, seed)
+    if samples.x.dtype == object:  # a log that has several classes goes to one side with them all
+        is_chosen = _recordings_held_out(samples, links, fraction, seed)
+        is_test = np.where(np.isin(samples.y, samples.y[is_chosen]), is_chosen, is_test)
     is_train, notes = (
         ~is_test & (groups >= 0),
         _group_notes(samples, groups, [class_names[i] for i in uniform]),
@@ -158,6 +120,24 @@ def _split(samples: Samples, links: csr_array, class_names: list[str], fraction:
     )[0]
     train = replace(samples, groups=groups)[is_train & (groups >= 0)]
     return train, test, notes + _gap_notes(samples, groups < 0)
+
+
+def _recordings_held_out(samples: Samples, links: csr_array, fraction: float, seed: int) -> np.ndarray:
+    """A recording is taken if that brings its classes nearer to the `fraction`, and leaves enough of each."""
+    assert samples.groups is not None
+    _, first, own_group = np.unique(samples.groups, return_index=True, return_inverse=True)
+    recordings = groups_of(links + linked(np.c_[first[own_group], np.arange(len(samples))], len(samples)))
+    counts = np.zeros((recordings.max() + 1, samples.y.max() + 1))
+    np.add.at(counts, (recordings, samples.y), 1)
+    shares, taken, chosen = counts / counts.sum(0).clip(1), np.zeros(counts.shape[1]), []
+    for recording in _shuffled(len(shares), str(seed)).tolist():
+        has = shares[recording] > 0
+        before, after = taken[has], (taken + shares[recording])[has]
+        is_nearer = abs(after - fraction).sum() < abs(before - fraction).sum() - 1e-9
+        if (is_nearer or not before.any()) and after.max() <= max(0.6, fraction):
+            taken[has] = after
+            chosen.append(recording)
+    return np.isin(recordings, chosen)
 
 
 def _groups(

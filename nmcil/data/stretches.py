@@ -37,8 +37,12 @@ class Stretch:
     def seconds(self, row: int) -> float:
         return self.start + row / (self.rate or 1)
 
-    def part(self, start: int, stop: int) -> "Stretch":
-        return replace(self, values=self.values[start:stop], start=self.seconds(start), spans=())
+    def part(self, start: int, stop: int, label: str | None = None) -> "Stretch":
+        values = self.values[start:stop]
+        return replace(self, values=values, start=self.seconds(start), spans=(Span(label, 0, len(values)),))
+
+    def labelled(self, label: str) -> "Stretch":
+        return self.part(0, len(self.values), label)
 
 
 def stretches(log: Log, rate: float | None) -> list[Stretch]:

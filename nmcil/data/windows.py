@@ -24,6 +24,8 @@ from nmcil.data.takes import group_takes
 _LONGEST_GESTURE = 50  # steps. If no class lasts longer, a window holds all of each.
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 16, 32  # steps, where some class goes on and on
 
+Recording = list[Stretch]
+
 
 def is_stream(options: DataOptions, like: InputFormat | None) -> bool:
     return like.sensors is not None if like else options.encoding == "stream"
@@ -31,169 +33,134 @@ def is_stream(options: DataOptions, like: InputFormat | None) -> bool:
 
 def read_series(source: Source, options: DataOptions, like: InputFormat | None) -> Source:
     """A source of files as one of stretches: a stream's windows, or else each take whole."""
-    takes, classes, are_tests = [], [], []
-    for part in filter(None, (source.train, source.test)):
-        class_of = dict(zip(part.x, part.y.tolist(), strict=True))
-        takes += (found := group_takes(part.x))
-        classes += [source.class_names[class_of[take[0]]] for take in found]
-        are_tests += [part is source.test] * len(found)
+    parts = [part for part in (source.train, source.test) if part]
+    class_of = {file: source.class_names[y] for part in parts for file, y in zip(part.x, part.y, strict=True)}
+    takes, tested = group_takes(class_of), set(source.test.x if source.test else ())
+    folders = [class_of[take[0]] for take in takes]
     logs, notes = read_logs(takes, options, like)
-    rate = like.sensors.rate if like and like.sensors else options.series_rate or usual_rate(logs)
-    are_gestures = False
-    cut: list[list[tuple[Stretch, str | None]]]
-    if not is_stream(options, like):
-        period = like.period if like else rate and 1 / rate
-        recordings = [_named([whole(log, period)], name) for log, name in zip(logs, classes, strict=True)]
-        cut = [[(one, name)] for (one,), name in zip(recordings, classes, strict=True)]
-    else:
-        if not rate:
+    rate, background = options.series_rate or usual_rate(logs), []
+    if is_stream(options, like):
+        if not (rate or like):
             text = f"The logs have no clock, and are taken to have {USUAL_RATE:g} rows a second."
             notes.append(Note(f"{text} If they have another rate, set series_rate.", True))
-        rate = rate or USUAL_RATE
-        recordings = _labelled(logs, [stretches(log, rate) for log in logs], classes, is_new=like is None)
+        rate = like.sensors.rate if like and like.sensors else rate or USUAL_RATE
+        recordings = _recordings(logs, folders, rate, is_new=like is None)
         rows = like.sensors.rows if like and like.sensors else rows_a_step(rate)
-        usual = _usual_lengths([one for recording in recordings for one in recording])
-        length = rows * ((like.frames if like else options.frames) or _window_steps(usual, rows))
-        cut = [
-            [each for one in own for each in _labelled_windows(one, length, rows, usual)]
-            for own in recordings
+        cut, background = _cut(recordings, rows, like.frames if like else options.frames)
+    else:
+        period = like.period if like else rate and 1 / rate
+        cut = recordings = [
+            [whole(log, period).labelled(name)] for log, name in zip(logs, folders, strict=True)
         ]
-        notes += _hole_notes(recordings)
-        # Between gestures there is nothing. Between activities there is often more of the same, or one to learn later.
-        are_gestures = max(usual.values(), default=0) <= rows * _LONGEST_GESTURE
-
-    found_names = {label for windows in cut for _, label in windows if label}
-    if not found_names:
+    found = {str(window.spans[0].label) for own in cut for window in own}
+    if not found:
         raise InputError(
             f"{source.name} has no labelled rows, or too few in a row. Label each row of a movement."
         )
-    lost = {span.label for own in recordings for one in own for span in one.spans} - found_names - {None}
-    notes += passing_over(sorted(map(str, lost)), "too few rows have that label", is_warning=True)
-    names = sorted_classes(
-        source.name, found_names | ({*source.class_names} if {*classes} == found_names else set())
-    )
-    labels = {name: label for label, name in enumerate(names)}
+    names = sorted_classes(source.name, found | {*(source.class_names if found == {*folders} else ())})
 
-    def samples(is_test: bool, has_class: bool = True) -> Samples | None:
-        rows = [
-            (window, labels.get(name or "", -1), window.name, number)
-            for number, windows in enumerate(cut)
-            for window, name in windows
-            if are_tests[number] == is_test and bool(name) == has_class
-        ]
-        if not rows:
-            return None
-        x, y, files, groups = map(list, zip(*rows, strict=True))
-        return Samples(
-            object_array(x),
-            np.array(y),
-            object_array(files),
-            np.array(groups) if is_stream(options, like) else None,
-        )
+    def samples(is_test: bool) -> Samples | None:
+        numbers = [number for number, take in enumerate(takes) if (take[0] in tested) == is_test]
+        x = [window for number in numbers for window in cut[number]]
+        y = np.array([names.index(str(window.spans[0].label)) for window in x], np.int64)
+        groups = np.repeat(numbers, [len(cut[number]) for number in numbers]) if x else None
+        return Samples(object_array(x), y, object_array([window.name for window in x]), groups) if x else None
 
     return replace(
         source,
         class_names=names,
-        train=samples(False),
-        test=samples(True),
-        background=samples(False, has_class=False) if are_gestures else None,
+        train=samples(is_test=False),
+        test=samples(is_test=True),
+        background=tuple(background),
         stretches=tuple(one for own in recordings for one in own),
-        notes=(*source.notes, *notes),
+        notes=(*source.notes, *notes, *_losses(recordings, found)),
     )
 
 
-def _named(recording: list[Stretch], name: str | None) -> list[Stretch]:
-    return [replace(one, spans=(Span(name, 0, len(one.values)),)) for one in recording]
-
-
-def _labelled(
-    logs: Sequence[Log], recordings: list[list[Stretch]], folders: list[str], is_new: bool
-) -> list[list[Stretch]]:
-    """The classes are the logs' own labels, if those say more than the folders do."""
-    within: dict[str, set[str]] = defaultdict(set)
+def _recordings(logs: Sequence[Log], folders: list[str], rate: float, is_new: bool) -> list[Recording]:
+    """The classes are the logs' own labels if those say more than the folders do."""
+    within: dict[str, dict[str, str]] = defaultdict(dict)
     for log, folder in zip(logs, folders, strict=True):
-        within[folder].update(log.labels.names if log.labels else ())
+        within[folder] |= {label_key(name): name for name in (log.labels.names if log.labels else ())}
     labels = next((log.labels for log in logs if log.labels and log.labels.names), None)
-    is_sure, varies = bool(labels and labels.is_sure), any(len(names) > 1 for names in within.values())
+    is_sure, varies = bool(labels and labels.is_sure), max(map(len, within.values())) > 1
     if labels and varies and not is_sure and len(within) > 1:
         raise InputError(
             f"The classes could be the folders, or the words in the column {labels.column!r} of logs such as "
             f"{logs[0].name}. Set label_column to that name, or to '' for the folders."
         )
-    if varies or (is_sure and len(within) == 1):
-        spelled: dict[str, str] = {}
-        for name in (name for log in logs if log.labels for name in log.labels.names):
-            spelled.setdefault(label_key(name), name)
-        return [_renamed(own, spelled) for own in recordings]
-    if len(within) == 1:
-        # Edge Impulse names a file "label.id.csv".
-        starts = [re.match(r"([^\W\d][^.]*)\..+\.", Path(log.name).name) for log in logs]
-        if (
-            all(starts)
-            and len(names := [clean_name(start[1]) for start in starts if start])
-            and len({*names}) > 1
-        ):
-            folders = names
-        elif is_new:
-            raise InputError(
-                f"{logs[0].name} has no column of labels, and there is no folder for each class. Add either, or "
-                "name the column in label_column."
-            )
+    by_labels = varies or (is_sure and len(within) == 1)
+    if not by_labels and len(within) == 1:
+        folders = _classes_in_names(logs, is_needed=is_new) or folders
+    spelled = {key: name for own in within.values() for key, name in own.items()}
+
+    def classed(one: Stretch, folder: str) -> Stretch:
+        if by_labels:
+            spans = [span._replace(label=span.label and spelled[label_key(span.label)]) for span in one.spans]
+        elif is_sure and one.spans:  # the labels only mark where the folder's class is
+            spans = [span._replace(label=span.label and folder) for span in one.spans]
+        else:
+            return one.labelled(folder)
+        return replace(one, spans=tuple(spans))
+
     return [
-        _renamed(own, dict.fromkeys(map(label_key, log.labels.names), folder))
-        if is_sure and log.labels and log.labels.names
-        else _named(own, folder)
-        for log, own, folder in zip(logs, recordings, folders, strict=True)
+        [classed(one, folder) for one in stretches(log, rate)]
+        for log, folder in zip(logs, folders, strict=True)
     ]
 
 
-def _renamed(recording: list[Stretch], names: dict[str, str]) -> list[Stretch]:
-    return [
-        replace(
-            one,
-            spans=tuple(
-                span._replace(label=span.label and names[label_key(span.label)]) for span in one.spans
-            ),
+def _classes_in_names(logs: Sequence[Log], is_needed: bool) -> list[str]:
+    """Edge Impulse calls a file CLASS.ID.csv."""
+    found = (re.match(r"([^\W\d][^.]*)\..+\.", Path(log.name).name) for log in logs)
+    names = [clean_name(start[1]) for start in found if start]
+    if len(names) == len(logs) and len(set(names)) > 1:
+        return names
+    if is_needed:
+        raise InputError(
+            f"{logs[0].name} has no column of labels, and there is no folder for each class. Add either, or name "
+            "the column in label_column."
         )
-        for one in recording
+    return []
+
+
+def _cut(recordings: list[Recording], rows: int, steps: int | None) -> tuple[list[Recording], list[Stretch]]:
+    """The windows of the classes in each recording, and those of no class. A step has so many `rows`."""
+    spans = [
+        (number, one, span) for number, own in enumerate(recordings) for one in own for span in one.spans
     ]
-
-
-def _usual_lengths(found: list[Stretch]) -> dict[str | None, int]:
-    """Of each class's spans, in rows."""
     lengths = defaultdict(list)
-    for span in (span for one in found for span in one.spans if span.label):
-        lengths[span.label].append(span.stop - span.start)
-    return {label: int(np.median(own)) for label, own in lengths.items()}
+    for _, _, (label, start, stop) in spans:
+        lengths[label].append(stop - start)
+    usual = {label: int(np.median(own)) for label, own in lengths.items() if label}
+    durations = [max(length // rows, 1) for length in usual.values()] or [1]
+    are_gestures = max(durations) <= _LONGEST_GESTURE
+    # A short gesture beside lasting activities should fill half of the window.
+    suited = (
+        max(durations) if are_gestures else min(max(2 * min(durations), _SHORTEST_WINDOW), _LONGEST_WINDOW)
+    )
+    length, background = rows * (steps or suited), []
+    cut: list[Recording] = [[] for _ in recordings]
+    for number, one, span in spans:
+        # Scraps give no window.
+        if span.label and span.stop - span.start >= max(
+            min(length, usual[span.label]) / 3, min(rows, len(one.values))
+        ):
+            cut[number] += windows(one, length, span)
+        # Between gestures there is nothing. Between activities there is often more of the same, or one to learn later.
+        elif are_gestures and not span.label and span.stop - span.start >= length:
+            background += windows(one, length, span)
+    return cut, background
 
 
-def _window_steps(usual: dict[str | None, int], rows: int) -> int:
-    """A short gesture beside lasting activities should fill half of the window."""
-    steps = [length // rows for length in usual.values()] or [1]
-    if max(steps) <= _LONGEST_GESTURE:
-        return max(*steps, 1)
-    return int(np.clip(2 * min(steps), _SHORTEST_WINDOW, _LONGEST_WINDOW))
-
-
-def _labelled_windows(
-    one: Stretch, length: int, rows: int, usual: dict[str | None, int]
-) -> list[tuple[Stretch, str | None]]:
-    """Scraps give none: spans under a step, or under a third of both the window and what their class usually lasts."""
-    found = []
-    for label, start, stop in one.spans:
-        least = max(min(length, usual[label]) / 3, min(rows, len(one.values))) if label else length
-        found += [(window, label) for window in windows(one, length, start, stop) if stop - start >= least]
-    return found
-
-
-def windows(one: Stretch, length: int, start: int, stop: int) -> list[Stretch]:
+def windows(one: Stretch, length: int, span: Span | None = None) -> list[Stretch]:
     """Windows of `length` rows that overlap by about half. A shorter span gets one, with the rows around it."""
+    label, start, stop = span or Span(None, 0, len(one.values))
     spare = stop - start - length
     if (count := 1 + round(2 * spare / length)) > 1:
         firsts = np.linspace(start, stop - length, count, dtype=int).tolist()
     else:
         firsts = [max(min(start + spare // 2, len(one.values) - length), 0)]
-    return [one.part(first, first + length) for first in firsts]
+    return [one.part(first, first + length, label) for first in firsts]
 
 
 def window_names(cut: Collection[Stretch]) -> list[str]:
@@ -202,7 +169,11 @@ def window_names(cut: Collection[Stretch]) -> list[str]:
     return [f"{one.name} at {one.start:.1f} s" if counts[one.name] > 1 else one.name for one in cut]
 
 
-def _hole_notes(recordings: list[list[Stretch]]) -> list[Note]:
-    holes = tuple(f"{one.name} before {one.start:.1f} s" for own in recordings for one in own[1:])
-    text = f"The logs are broken at {counted(len(holes), 'hole')}, as in {holes[0]}." if holes else ""
-    return [Note(text, False, holes)] if holes else []
+def _losses(recordings: list[Recording], classes: set[str]) -> list[Note]:
+    labels = {span.label for own in recordings for one in own for span in one.spans if span.label}
+    notes = passing_over(sorted(labels - classes), "too few rows have that label", is_warning=True)
+    if holes := tuple(f"{one.name} before {one.start:.1f} s" for own in recordings for one in own[1:]):
+        notes.append(
+            Note(f"The logs are broken at {counted(len(holes), 'hole')}, as in {holes[0]}.", False, holes)
+        )
+    return notes

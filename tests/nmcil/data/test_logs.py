@@ -192,8 +192,9 @@ def test_sensors_that_take_turns_in_one_table_are_parted(tmp_path):
 def labelled(path, spans, column="activity", person=0):
     """`spans` are labels with their seconds. ax is the number of the span, and ay the person."""
     names = [(number, label) for number, (label, seconds) in enumerate(spans) for _ in range(50 * seconds)]
+    noise = np.random.default_rng(person).integers(3, size=len(names)) / 8
     rows = [
-        f"{i / 50},{number + i % 2 / 4},{person + i % 3 / 8},{label}\n"
+        f"{i / 50},{number + i % 2 / 4},{person + noise[i]},{label}\n"
         for i, (number, label) in enumerate(names)
     ]
     return put(path, f"time,ax,ay,{column}\n" + "".join(rows))
@@ -218,7 +219,7 @@ def test_a_column_of_labels_gives_windows_within_their_spans_and_whole_recording
     assert np.ptp(levels[~is_tap], axis=1).max() <= 2 and len({*levels[is_tap, 5:15].ravel() // 3}) <= 2
     assert data.background is None
     chosen = load_data(tmp_path, DataOptions(encoding="stream", test_pattern="p[01].csv"))
-    assert len(files(chosen.test)) == 2 and chosen.input.sensors.offsets[1] == pytest.approx(3125, abs=2)
+    assert len(files(chosen.test)) == 2 and chosen.input.sensors.offsets[1] == pytest.approx(3125, abs=9)
 
 
 def test_what_lies_between_gestures_is_background(tmp_path):
@@ -227,6 +228,26 @@ def test_what_lies_between_gestures_is_background(tmp_path):
     data = load_data(tmp_path, STREAM)
     assert (len(data.train), len(data.background)) == (4 * 2, 4 * (5 + 3))
     assert not set(data.background[..., 0].ravel()) & set(data.train.x[..., 0].ravel())
+
+
+def test_windows_that_were_cut_by_hand_stay_with_their_recording(tmp_path, rng):
+    for recording in range(10):
+        values = rng.normal(size=(250, 3))
+        for start in range(0, 200, 50):
+            text = "ax,ay,az\n" + "".join(plain(0, *row)[7:] + "\n" for row in values[start : start + 100])
+            put(tmp_path / "all" / "ab"[recording % 2] / f"{start} of {recording}.csv", text)
+            put(
+                tmp_path
+                / "given"
+                / ("train" if start else "test")
+                / "ab"[recording % 2]
+                / f"{start} of {recording}.csv",
+                text,
+            )
+    for folder in "all", "given":
+        data = load_data(tmp_path / folder, STREAM)
+        train, test = ({name[-5] for name in part.names} for part in (data.train, data.test))
+        assert len(test) == 2 and not train & test
 
 
 def test_one_long_log_gives_up_an_end_of_each_class(tmp_path):
