@@ -33,7 +33,10 @@ static void write_word(uint32_t at, uint32_t value, int erasing)
     if (countdown-- != 0) return;
     for (i = 0; i < WORDS; ++i)
         if (chip.weak[i]) chip.words[i] = anything(), chip.weak[i] = 0;
-    chip.words[at] = ending == UNTOUCHED ? before : ending == ZEROS ? 0 : ending == ANYTHING ? anything() : value;
+    chip.words[at] = ending == UNTOUCHED  ? before
+                     : ending == ZEROS    ? 0
+                     : ending == ANYTHING ? anything()
+                                          : value;
     chip.unreadable[at] = ending == UNREADABLE, chip.weak[at] = ending == WEAK;
     for (i = 0; ending == PAGE_OF_ANYTHING && erasing && i < PAGE / 4; ++i)
         if (rand() % 4 == 0) chip.words[at / (PAGE / 4) * (PAGE / 4) + i] = anything();
@@ -63,7 +66,8 @@ static int erase(uint32_t address)
 {
     uint32_t i;
     assert(address % PAGE == 0 && address >= START && address < START + SIZE);
-    for (i = 0; i < PAGE / 4; ++i) write_word((address - START) / 4 + (backwards ? PAGE / 4 - 1 - i : i), 0xFFFFFFFFu, 1);
+    for (i = 0; i < PAGE / 4; ++i)
+        write_word((address - START) / 4 + (backwards ? PAGE / 4 - 1 - i : i), 0xFFFFFFFFu, 1);
     return 0;
 }
 
@@ -122,7 +126,9 @@ int main(void)
             memset(&chip, 0, sizeof chip);
             memset(chip.words, backwards ? 0xFF : 0, SIZE);
             cuts += cut_everywhere(-1);
-            save(3, -1), save(1, -1);
+            save(3, -1);
+            assert(!memcmp(chip.words, chip.words + 1, SIZE / 2 - 4)); /* the first half is as it was */
+            save(1, -1);
             if (backwards) save(1, -1); /* so that the other half is in use */
             cuts += cut_everywhere(1);
         }

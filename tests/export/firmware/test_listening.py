@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from support.device import folder_of, model_of, random_prototypes, with_rows
 from support.firmware import SANITIZED, c_array, needs_board, needs_compiler, reference, synapses
+from support.snippets import blocks
 
-from export.backends.c.running import Board, Host, Lesson
+from export.backends.c.running import STRICT, Board, Host, Lesson
 from export.backends.c.table import read_table
 from export.model import INPUT, Dense, Graph, Neuron
 from export.model.detector import Detector, teaches
@@ -147,6 +148,21 @@ def test_the_host_program_prints_seconds_and_names_a_cut_row(tmp_path):
     ]
     assert whole.stdout.decode().splitlines() == expected
     assert cut.returncode == 2 and b"middle of a value or a row" in cut.stderr
+
+
+def test_the_manuals_programs_compile(tmp_path):
+    declarations = """
+        #include "nmcil.h"
+        enum { START, SIZE, PAGE_BYTES };
+        int read_flash(uint32_t, void *, uint32_t), program_flash(uint32_t, const void *, uint32_t);
+        int erase_flash(uint32_t), show(const char *);
+    """
+    programs = [code for language, code in blocks("docs/firmware.md") if language == "c"]
+    (tmp_path / "main.c").write_text(declarations + "".join(programs))
+    folder = folder_of(Case("motion").model, tmp_path / "c")
+    assert (
+        programs and subprocess.run(["cc", *STRICT, "-c", "-I", folder, tmp_path / "main.c"]).returncode == 0
+    )
 
 
 def test_what_is_taught_is_kept_in_flash_until_it_is_untaught(tmp_path, run_c):

@@ -74,8 +74,7 @@ static void work(void)
     while (take(&next, sizeof next)) {
         if (!next.name[0]) classify(next.count);
 #if NMCIL_LEARNS
-        else if (take_sample(next.count),
-                 nmcil_learn(&state, learnt, next.name, sample, 1) != NMCIL_OK)
+        else if (take_sample(next.count), nmcil_learn(&state, learnt, next.name, sample, 1) != NMCIL_OK)
             fault();
 #endif
     }

@@ -1,5 +1,6 @@
-/* What the programs for the emulated board share. Each defines `work`, which reads commands from the file `job`
- * and writes to the file `answers`. Those end with the table, the table's size, and the size of the stack.
+/* What the programs for the emulated board share. Each defines `work`, which reads commands from the file
+ * `job` and writes to the file `answers`. Those end with the table, the table's size, and the size of the
+ * stack.
  */
 #include "nmcil.h"
 

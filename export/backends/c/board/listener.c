@@ -45,7 +45,8 @@ static void work(void)
     while (take(&next, sizeof next)) {
         if (!next.name[0]) push((uint32_t)next.count);
 #if NMCIL_LEARNS
-        else if (nmcil_teach(&listener, next.name, next.count) != NMCIL_OK) fault();
+        else if (nmcil_teach(&listener, next.name, next.count) != NMCIL_OK)
+            fault();
 #endif
     }
     nmcil_finish(&listener);

@@ -12,7 +12,7 @@ extern "C" {
 
 extern const char *const nmcil_class_names[NMCIL_CLASSES];
 
-/* What the total of a trained class has to reach a step, times 2^24: as exported, and for each sensitivity. */
+/* What a trained class's total has to reach a step, times 2^24: as exported, and for each sensitivity. */
 extern const int64_t nmcil_bar, nmcil_bars[101];
 
 NMCIL_INLINE int32_t nmcil_floor_divide(int32_t value, int32_t divisor)
@@ -24,7 +24,7 @@ NMCIL_INLINE int32_t nmcil_floor_divide(int32_t value, int32_t divisor)
 void nmcil_copy(void *to, const void *from, uint32_t size);
 
 #ifdef NMCIL_ROWS
-/* Takes readings, and counts them off. It gives 1 as soon as it has written a frame, or 0 once all are taken. */
+/* Takes readings, and counts them off. It gives 1 once it has written a frame, or 0 once all are taken. */
 int nmcil_next_frame(nmcil_sensors *sensors, const int32_t **readings, size_t *count, uint8_t *frame);
 #endif
 
@@ -57,7 +57,8 @@ typedef struct {
 
 extern const nmcil_space nmcil_the_space;
 
-/* The network's own classes. Only those that are not trained can take more samples, and have rows to start from. */
+/* The network's own classes. Only those that are not trained can take more samples, and have rows to start
+ * from. */
 extern const int16_t nmcil_directions[NMCIL_CLASSES][NMCIL_DIMENSIONS];
 extern const int16_t nmcil_thresholds[NMCIL_CLASSES];
 #if NMCIL_TRAINED < NMCIL_CLASSES

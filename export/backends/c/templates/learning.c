@@ -1,5 +1,6 @@
-/* The table of classes that were learnt on the device. A row with the name of one of the network's own classes
- * starts as a copy of that class and stands in for it, so nothing counts twice once a run has taken the table over.
+/* The table of classes that were learnt on the device. A row with the name of one of the network's own
+ * classes starts as a copy of that class and stands in for it, so nothing counts twice once a run has taken
+ * the table over.
  */
 #include "classes.h"
 
@@ -71,10 +72,12 @@ int32_t nmcil_index_named(const nmcil_learnt *learnt, const char *name)
 nmcil_status nmcil_can_learn(const nmcil_learnt *learnt, const char *name, int32_t count)
 {
     const nmcil_class *before;
-    if (!name[0] || name_bytes(name) > NMCIL_NAME_SIZE || own_class(name) < NMCIL_TRAINED) return NMCIL_BAD_NAME;
+    if (!name[0] || name_bytes(name) > NMCIL_NAME_SIZE || own_class(name) < NMCIL_TRAINED)
+        return NMCIL_BAD_NAME;
     if (row_named(learnt, name) == NMCIL_MAX_LEARNT) return NMCIL_FULL;
     before = so_far(learnt, name);
-    return count < 1 || count > NMCIL_MAX_SAMPLES - (before ? before->samples : 0) ? NMCIL_BAD_COUNT : NMCIL_OK;
+    return count < 1 || count > NMCIL_MAX_SAMPLES - (before ? before->samples : 0) ? NMCIL_BAD_COUNT
+                                                                                   : NMCIL_OK;
 }
 
 void nmcil_add_sample(nmcil_learnt *learnt, const char *name, const int32_t *features, int32_t steps)
@@ -92,8 +95,8 @@ void nmcil_add_sample(nmcil_learnt *learnt, const char *name, const int32_t *fea
     nmcil_seal(learnt);
 }
 
-nmcil_status nmcil_learn(nmcil_state *state, nmcil_learnt *learnt, const char *name, const nmcil_input *samples,
-                         int32_t count)
+nmcil_status nmcil_learn(nmcil_state *state, nmcil_learnt *learnt, const char *name,
+                         const nmcil_input *samples, int32_t count)
 {
     const nmcil_status status = nmcil_can_learn(learnt, name, count);
     for (; status == NMCIL_OK && count > 0; --count, samples += NMCIL_SAMPLE_SIZE) {

@@ -1,4 +1,4 @@
-/* From a stream to detections. The window and the two rules are nmcil's window.py and detector.py, bit for bit. */
+/* From a stream to detections. This is nmcil's window.py and detector.py, bit for bit. */
 #include "classes.h"
 
 #define NOTHING (-1)
@@ -44,7 +44,8 @@ static int32_t loudest(const nmcil_listener *listener)
 /* Moves the network's totals into the window, in place of the oldest block once that is full. */
 static void add_block(nmcil_listener *listener)
 {
-    const int32_t at = (listener->first + listener->blocks) % NMCIL_WINDOW, full = listener->blocks == NMCIL_WINDOW;
+    const int32_t at = (listener->first + listener->blocks) % NMCIL_WINDOW;
+    const int32_t full = listener->blocks == NMCIL_WINDOW;
     int32_t *const block = listener->state.memory, i;
 #if NMCIL_TRAINED
     for (i = 0; i < NMCIL_TRAINED; ++i) {
@@ -54,7 +55,8 @@ static void add_block(nmcil_listener *listener)
 #endif
 #if NMCIL_LEARNS
     for (i = 0; i < NMCIL_FEATURES; ++i) {
-        listener->totals[NMCIL_CLASSES + i] += block[NMCIL_CLASSES + i] - (full ? listener->ring[at].features[i] : 0);
+        listener->totals[NMCIL_CLASSES + i] +=
+            block[NMCIL_CLASSES + i] - (full ? listener->ring[at].features[i] : 0);
         listener->ring[at].features[i] = block[NMCIL_CLASSES + i];
     }
 #endif
@@ -99,11 +101,13 @@ static int32_t judge(const nmcil_listener *listener, int32_t *familiarity)
 
 static void set(nmcil_detection *detection, int32_t index, int64_t start, int64_t end, int32_t familiarity)
 {
-    detection->index = index, detection->start = start, detection->end = end, detection->familiarity = familiarity;
+    detection->index = index, detection->familiarity = familiarity;
+    detection->start = start, detection->end = end;
 }
 
 /* The callback gets a copy, since it may change the listener. */
-static void report(nmcil_listener *listener, nmcil_callback *callback, int32_t index, const nmcil_detection *found)
+static void report(nmcil_listener *listener, nmcil_callback *callback, int32_t index,
+                   const nmcil_detection *found)
 {
     nmcil_detection copy;
     if (!callback || index == NOTHING) return;
@@ -182,28 +186,31 @@ static nmcil_status keep(nmcil_listener *listener)
 /* Whether the window is a sample of what is being taught. */
 static int teaches(const nmcil_listener *listener, span loud)
 {
-    if (NMCIL_LASTING) return listener->blocks == NMCIL_WINDOW && listener->now - WINDOW_STEPS >= listener->since;
+    if (NMCIL_LASTING)
+        return listener->blocks == NMCIL_WINDOW && listener->now - WINDOW_STEPS >= listener->since;
     return listener->quiet == NMCIL_PAUSE && loud.start >= listener->since &&
            loud.end - loud.start >= SHORTEST_LESSON * NMCIL_STRIDE;
 }
 
 static void take_lesson(nmcil_listener *listener, span loud)
 {
-    const int64_t next_nanoseconds = (listener->now + NMCIL_STRIDE - listener->since) * NMCIL_STEP_NANOSECONDS;
+    const int64_t next_nanoseconds =
+        (listener->now + NMCIL_STRIDE - listener->since) * NMCIL_STEP_NANOSECONDS;
     nmcil_detection taught;
     listener->status = nmcil_can_learn(&listener->learnt, listener->lesson, 1);
     if (listener->status == NMCIL_OK)
         nmcil_add_sample(&listener->learnt, listener->lesson, listener->totals + NMCIL_CLASSES,
                          listener->blocks * NMCIL_STRIDE);
-    if (NMCIL_LASTING && listener->status == NMCIL_OK && next_nanoseconds <= listener->lessons * 1000000000LL) return;
+    if (NMCIL_LASTING && listener->status == NMCIL_OK && next_nanoseconds <= listener->lessons * 1000000000LL)
+        return;
     listener->lessons = NMCIL_LASTING || listener->status != NMCIL_OK ? 0 : listener->lessons - 1;
     if (!listener->lessons) {
         const nmcil_status saved = keep(listener);
         if (listener->status == NMCIL_OK) listener->status = saved;
     }
     listener->reported = loud.end; /* so that this utterance is not detected next */
-    set(&taught, nmcil_index_named(&listener->learnt, listener->lesson), NMCIL_LASTING ? listener->since : loud.start,
-        NMCIL_LASTING ? listener->now : loud.end, 0);
+    set(&taught, nmcil_index_named(&listener->learnt, listener->lesson),
+        NMCIL_LASTING ? listener->since : loud.start, NMCIL_LASTING ? listener->now : loud.end, 0);
     taught.name = listener->lesson, taught.listener = listener;
     if (listener->on_taught) listener->on_taught(&taught);
 }
@@ -252,7 +259,8 @@ void nmcil_push(nmcil_listener *listener, const nmcil_value *values, size_t coun
     while (NEXT_FRAME(&listener->front_end, &values, &count, frame)) {
         NMCIL_TRACE(-2);
         nmcil_run((uint8_t *)listener->state.memory, frame);
-        for (i = 0; !NMCIL_LASTING && !NMCIL_LOUD_FEATURES && i < NMCIL_FRAME_SIZE; ++i) listener->loudness += frame[i];
+        for (i = 0; !NMCIL_LASTING && !NMCIL_LOUD_FEATURES && i < NMCIL_FRAME_SIZE; ++i)
+            listener->loudness += frame[i];
         ++listener->now;
         if (++listener->state.steps == NMCIL_STRIDE) {
             const span loud = slide(listener);

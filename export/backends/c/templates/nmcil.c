@@ -29,7 +29,8 @@ static void classify(const int32_t *logits, nmcil_result *result)
     const int32_t finer = NMCIL_OUTPUT_EXPONENT + LOGIT_BITS;
     int32_t total, i;
     for (i = 0; i < NMCIL_TRAINED; ++i)
-        result->totals[i] = logits[i] * (1 << nmcil_clip(NMCIL_OUTPUT_EXPONENT - NMCIL_LOGIT_EXPONENT, 0, 30));
+        result->totals[i] =
+            logits[i] * (1 << nmcil_clip(NMCIL_OUTPUT_EXPONENT - NMCIL_LOGIT_EXPONENT, 0, 30));
     result->index = largest(logits, NMCIL_TRAINED);
     total = saturated(logits[result->index] * ((int64_t)1 << nmcil_clip(finer, 0, 31)));
     result->familiarity = nmcil_floor_divide(total, result->steps) >> nmcil_clip(-finer, 0, 31);
@@ -59,8 +60,10 @@ static void match(const int32_t *features, const nmcil_learnt *learnt, nmcil_res
         row = &learnt->classes[i];
         similarities[nmcil_index_of(row, &result->classes)] = nmcil_similarity_to(point, row);
     }
-    if (NMCIL_TRAINED) start = result->totals[result->index] - similarities[largest(similarities, NMCIL_TRAINED)] * scale;
-    for (i = NMCIL_TRAINED; i < result->classes; ++i) result->totals[i] = saturated(start + similarities[i] * scale);
+    if (NMCIL_TRAINED)
+        start = result->totals[result->index] - similarities[largest(similarities, NMCIL_TRAINED)] * scale;
+    for (i = NMCIL_TRAINED; i < result->classes; ++i)
+        result->totals[i] = saturated(start + similarities[i] * scale);
 
     if ((best = largest(similarities, result->classes)) < NMCIL_TRAINED) return;
     row = nmcil_row_of(learnt, best);
@@ -80,7 +83,8 @@ void nmcil_decide(const int32_t *totals, int32_t steps, const nmcil_learnt *lear
     result->steps = steps;
     classify(totals, result);
 #if NMCIL_LEARNS
-    if (NMCIL_TRAINED < NMCIL_CLASSES || (learnt && learnt->count)) match(totals + NMCIL_CLASSES, learnt, result);
+    if (NMCIL_TRAINED < NMCIL_CLASSES || (learnt && learnt->count))
+        match(totals + NMCIL_CLASSES, learnt, result);
 #endif
     result->name = nmcil_class_name(learnt, result->index);
     result->known = passes(result, nmcil_bar, NMCIL_SENSITIVITY);

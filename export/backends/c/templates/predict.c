@@ -2,13 +2,15 @@
  * each: the class's index, then the logits. Firmware leaves this file out.
  *
  *     --learn FILE      first adds one class from the raw samples in FILE; it may be repeated
- *     --table FILE      starts from the classes in FILE, if it exists, and keeps there whatever else is learnt
+ *     --table FILE      starts from the classes in FILE, if it exists, and keeps there whatever else is
+ * learnt
  *     --steps N         takes N frames as a sample
- *     --clip N          takes N values of PCM as a sample, and not SOUND_CLIP_SAMPLES; the last may have fewer
+ *     --clip N          takes N values of PCM as a sample, and not SOUND_CLIP_SAMPLES; the last may have
+ * fewer
  *     --known           prints 1 or 0 after the index: whether the input is like any class at all
  *     --sensitivity P   from 0 to 100, in place of NMCIL_SENSITIVITY
- *     --listen          reads an unbroken stream of nmcil_value, and prints a line for each detection: the class's
- *                       index, its start and its end in seconds, and with --known its familiarity
+ *     --listen          reads an unbroken stream of nmcil_value, and prints a line for each detection: the
+ * class's index, its start and its end in seconds, and with --known its familiarity
  *     --teach AT NAME N calls nmcil_teach once AT values of the stream are read; it may be repeated, in order
  */
 #ifndef ARDUINO /* which builds every file of a library */
@@ -84,7 +86,8 @@ static int read_sample(FILE *file, const char *name)
 #if NMCIL_LEARNS
 static void check(nmcil_status status, const char *subject)
 {
-    if (status == NMCIL_FULL) fail(subject, "finds the class table full. Build with a larger NMCIL_MAX_LEARNT.");
+    if (status == NMCIL_FULL)
+        fail(subject, "finds the class table full. Build with a larger NMCIL_MAX_LEARNT.");
     if (status == NMCIL_BAD_NAME) fail(subject, "needs a name of 1 to 31 bytes that no trained class has.");
     if (status == NMCIL_BAD_COUNT) fail(subject, "has more than NMCIL_MAX_SAMPLES samples.");
     if (status == NMCIL_NOT_SAVED) fail(subject, "holds no table of this backbone.");
@@ -151,8 +154,7 @@ static int predict(nmcil_result *result)
         nmcil_reset(&state);
         for (; done < steps && read_whole(frame, sizeof frame, stdin, "the input"); ++done)
             nmcil_step(&state, frame);
-        if (done && done < steps)
-            fail("the input", "ends in the middle of a sample. Check --steps.");
+        if (done && done < steps) fail("the input", "ends in the middle of a sample. Check --steps.");
         return nmcil_read(&state, learnt, result) == NMCIL_OK;
     }
 #endif
@@ -185,7 +187,8 @@ static long number(const char *option, const char *text, long least, long most)
 {
     char *end;
     const long value = strtol(text, &end, 10);
-    if (*end || end == text || value < least) fail(option, least ? "takes a whole number above 0." : "takes a whole number.");
+    if (*end || end == text || value < least)
+        fail(option, least ? "takes a whole number above 0." : "takes a whole number.");
     if (value > most) fail(option, "is more than this network takes. See nmcil.h.");
     return value;
 }
@@ -206,7 +209,8 @@ static void print_detection(const nmcil_detection *found)
     fflush(stdout);
 }
 
-/* Up to a position in the stream, or to its end if that is negative. Small pieces keep a live stream prompt. */
+/* Up to a position in the stream, or to its end if that is negative. Small pieces keep a live stream prompt.
+ */
 static void push_until(long position)
 {
     static int64_t done;
@@ -241,7 +245,9 @@ static int arguments_of(const char *option)
     size_t i;
     for (i = 0; i < sizeof with_one / sizeof *with_one; ++i)
         if (!strcmp(option, with_one[i])) return 1;
-    return !strcmp(option, "--teach") ? 3 : !strcmp(option, "--known") || !strcmp(option, "--listen") ? 0 : INT_MAX;
+    return !strcmp(option, "--teach")                                  ? 3
+           : !strcmp(option, "--known") || !strcmp(option, "--listen") ? 0
+                                                                       : INT_MAX;
 }
 
 int main(int count, char **arguments)
@@ -255,7 +261,8 @@ int main(int count, char **arguments)
     _setmode(0, _O_BINARY);
 #endif
     for (at = arguments + 1; at < end; at += 1 + arguments_of(*at)) {
-        if (arguments_of(*at) >= end - at) fail(*at, "is not understood. The top of predict.c lists the options.");
+        if (arguments_of(*at) >= end - at)
+            fail(*at, "is not understood. The top of predict.c lists the options.");
         known |= !strcmp(*at, "--known");
         listens |= !strcmp(*at, "--listen");
         teaches |= !strcmp(*at, "--teach");
@@ -265,7 +272,8 @@ int main(int count, char **arguments)
         if (!strcmp(*at, "--clip")) clip = number(*at, at[1], 1, NMCIL_SOUND ? LONG_MAX : 0);
         if (!strcmp(*at, "--sensitivity")) sensitivity = (int32_t)number(*at, at[1], 0, 100);
     }
-    if (listens && !NMCIL_LISTENS) fail("--listen", "needs a network that streams, as of the presets words and motion.");
+    if (listens && !NMCIL_LISTENS)
+        fail("--listen", "needs a network that streams, such as the preset words.");
     if (teaches && !listens) fail("--teach", "goes with --listen.");
 #if NMCIL_LISTENS
     nmcil_listen(&listener, 0, print_detection);

@@ -1,5 +1,6 @@
-/* Classes from a few samples. A sample is a point on a sphere, a class is the sum of its points, and similarity
- * is the cosine between the two, in units of 1 / NMCIL_ONE. This is nmcil's prototypes.py, bit for bit.
+/* Classes from a few samples. A sample is a point on a sphere, a class is the sum of its points, and
+ * similarity is the cosine between the two, in units of 1 / NMCIL_ONE. This is nmcil's prototypes.py, bit for
+ * bit.
  */
 #include "classes.h"
 
@@ -58,13 +59,16 @@ static int32_t rescaled(int32_t total, int32_t shift)
 }
 
 /* Adds to four dimensions at a time, which fit the registers. */
-NMCIL_INLINE void weigh(const int8_t *weights, const int32_t *totals, int32_t count, int32_t shift, int64_t *sums)
+NMCIL_INLINE void weigh(const int8_t *weights, const int32_t *totals, int32_t count, int32_t shift,
+                        int64_t *sums)
 {
     const int32_t *const end = totals + count;
     int64_t a = sums[0], b = sums[1], c = sums[2], d = sums[3];
     for (; totals != end; ++totals, weights += 4) {
         const int64_t total = shift ? rescaled(*totals, shift) : *totals;
-        if (total) a += total * weights[0], b += total * weights[1], c += total * weights[2], d += total * weights[3];
+        if (total)
+            a += total * weights[0], b += total * weights[1], c += total * weights[2],
+                d += total * weights[3];
     }
     sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
@@ -89,7 +93,8 @@ void nmcil_project(const nmcil_projection *projection, const int32_t *totals, in
     }
     /* Where 32 bits are too few, the first step of `unit` is taken here. */
     for (i = 0; i < NMCIL_DIMENSIONS; ++i)
-        point[i] = largest > INT32_MAX ? small_quotient(sums[i], (largest >> SMALL_BITS) + 1) : (int32_t)sums[i];
+        point[i] =
+            largest > INT32_MAX ? small_quotient(sums[i], (largest >> SMALL_BITS) + 1) : (int32_t)sums[i];
     unit(point, point);
 }
 

@@ -1,8 +1,9 @@
 /* Keeps a table in flash, so that a loss of power at any moment leaves the old one or the new one.
  *
- * The flash has two halves, and a save never touches the one in use. A half holds a label, the label again, and
- * the rows. They are written in the opposite order, so the second label vouches for the rows, and the first for the
- * second. That is needed since a word whose writing was cut off may read well today and badly tomorrow.
+ * The flash has two halves, and a save never touches the one in use. A half holds a label, the label again,
+ * and the rows. They are written in the opposite order, so the second label vouches for the rows, and the
+ * first for the second. That is needed since a word whose writing was cut off may read well today and badly
+ * tomorrow.
  */
 #include "classes.h"
 
@@ -26,7 +27,8 @@ static uint32_t crc_of(uint32_t crc, const void *bytes, uint32_t size)
 {
     uint32_t i, bit;
     for (crc = ~crc, i = 0; i < size; ++i)
-        for (crc ^= ((const uint8_t *)bytes)[i], bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1) * 0xEDB88320u;
+        for (crc ^= ((const uint8_t *)bytes)[i], bit = 0; bit < 8; ++bit)
+            crc = crc >> 1 ^ (crc & 1) * 0xEDB88320u;
     return ~crc;
 }
 
@@ -45,7 +47,8 @@ static uint32_t block_bytes(uint32_t at, uint32_t size)
 static uint32_t half_bytes(const nmcil_flash *flash)
 {
     const uint32_t page = flash->page_bytes;
-    const uint32_t size = page && page % BLOCK == 0 && flash->start % page == 0 ? flash->size / 2 / page * page : 0;
+    const uint32_t size =
+        page && page % BLOCK == 0 && flash->start % page == 0 ? flash->size / 2 / page * page : 0;
     return size < ROWS ? 0 : size;
 }
 
@@ -67,13 +70,14 @@ static void inspect(const nmcil_flash *flash, uint32_t start, half *found)
         found->state = CONFIRMED;
 }
 
-/* Gives the number of the half in use. */
+/* Gives the number of the half in use. With no save yet it is the first, where a plain copy of a table may
+ * lie. */
 static int in_use(const nmcil_flash *flash, half *halves)
 {
     inspect(flash, flash->start, &halves[0]);
     inspect(flash, flash->start + half_bytes(flash), &halves[1]);
     if (halves[0].state != halves[1].state) return halves[1].state > halves[0].state;
-    return halves[0].state == BROKEN || halves[1].label.sequence > halves[0].label.sequence;
+    return halves[0].state != BROKEN && halves[1].label.sequence > halves[0].label.sequence;
 }
 
 /* Gives 0 on success, as the flash's own functions do. */
@@ -106,7 +110,9 @@ nmcil_status nmcil_save_table(const nmcil_learnt *learnt, const nmcil_flash *fla
     used = in_use(flash, halves);
     fields.sequence = halves[used].state == BROKEN ? 0 : halves[used].label.sequence + 1;
     fields.crc = crc_of(label_crc(&fields), learnt->classes, fields.size);
-    return write_half(flash, &halves[!used], &fields, (const uint8_t *)learnt->classes) ? NMCIL_FLASH_FAILED : NMCIL_OK;
+    if (write_half(flash, &halves[!used], &fields, (const uint8_t *)learnt->classes))
+        return NMCIL_FLASH_FAILED;
+    return NMCIL_OK;
 }
 
 nmcil_status nmcil_load_table(nmcil_learnt *learnt, const nmcil_flash *flash)

@@ -16,14 +16,17 @@ void nmcil_seal(nmcil_learnt *learnt)
 {
     const uint32_t unused = (uint32_t)(NMCIL_MAX_LEARNT - learnt->count) * sizeof(nmcil_class);
     nmcil_copy(learnt->classes + learnt->count, 0, unused);
-    learnt->checksum = learnt->count ? hashed(nmcil_the_space.id, (uint8_t *)learnt + 4, sizeof *learnt - 4) : 0;
+    learnt->checksum =
+        learnt->count ? hashed(nmcil_the_space.id, (uint8_t *)learnt + 4, sizeof *learnt - 4) : 0;
 }
 
-/* A table does not state its capacity, so each is tried. The rows beyond our own room are empty, and not read. */
+/* A table does not state its capacity, so each is tried. The rows beyond our own room are empty, and not
+ * read. */
 static nmcil_status check(const uint8_t *saved, int32_t count, uint32_t id, uint32_t row_bytes)
 {
     const uint8_t *const rows = saved + HEAD_BYTES;
-    const int32_t room = nmcil_clip((int32_t)((sizeof(nmcil_learnt) - HEAD_BYTES) / row_bytes), 0, NMCIL_MAX_LEARNT);
+    const int32_t room =
+        nmcil_clip((int32_t)((sizeof(nmcil_learnt) - HEAD_BYTES) / row_bytes), 0, NMCIL_MAX_LEARNT);
     uint32_t expected, hash, empty_row = 1, i;
     int32_t capacity = count;
     if (count < 1 || (count > room && (count > LARGEST_CAPACITY || !room))) return NMCIL_NOT_SAVED;
@@ -45,7 +48,8 @@ typedef struct {
     int32_t sums[NMCIL_OLD_DIMENSIONS];
 } old_class;
 
-/* The old sums give the class's direction, but not how alike its samples were. They are taken to be typical. */
+/* The old sums give the class's direction, but not how alike its samples were. They are taken to be typical.
+ */
 static void migrate(nmcil_class *row, const uint8_t *saved)
 {
     old_class old;
@@ -77,7 +81,8 @@ nmcil_status nmcil_restore(nmcil_learnt *learnt, const void *saved)
     int32_t count;
     nmcil_copy(&count, bytes + 4, sizeof count);
     status = check(bytes, count, nmcil_the_space.id, sizeof(nmcil_class));
-    if (status == NMCIL_OK) nmcil_copy(learnt->classes, bytes + HEAD_BYTES, (uint32_t)count * sizeof(nmcil_class));
+    if (status == NMCIL_OK)
+        nmcil_copy(learnt->classes, bytes + HEAD_BYTES, (uint32_t)count * sizeof(nmcil_class));
 #ifdef NMCIL_OLD_DIMENSIONS
     if (status != NMCIL_OK) status = restore_old(learnt, bytes, count);
 #endif
