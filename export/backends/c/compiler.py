@@ -29,13 +29,7 @@ from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Sum, Sy
 from export.model.format import InputFormat
 from export.model.rounding import grid_exponent
 
-OPEN_ENDED_STEPS: tuple[int, ...] = (
-    1000,
-    500,
-    250,
-    100,
-    30,
-)  # for a graph that does not say how long it runs
+OPEN_ENDED_STEPS = [1000, 500, 250, 100, 30]  # to try, where a graph does not say how long it runs
 FINEST_LOGIT_EXPONENT = -45  # what the host program can print
 SMALL_COUNT = 127
 
@@ -45,9 +39,9 @@ def compile_graph(graph: Graph, form: InputFormat | None, steps: int | None) -> 
     if not steps:
         horizons = OPEN_ENDED_STEPS
     elif form and form.kind == "analog" and form.frames:  # a sample of a signal is only a window on it
-        horizons = (max(steps, OPEN_ENDED_STEPS[0]),)
+        horizons = [max(steps, OPEN_ENDED_STEPS[0])]
     else:
-        horizons = (steps,)
+        horizons = [steps]
     *attempts, last = itertools.product(horizons, (False, True))
     for horizon, coarse in attempts:
         with contextlib.suppress(Unfit):

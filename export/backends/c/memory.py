@@ -45,18 +45,14 @@ def plan_memory(program: Program) -> Memory:
     for number, tallied in enumerate(program.tallied):
         places[TOTALS, number], lasting = lasting, lasting + WORD * tallied.size
     for layer in program.layers if program.stepwise else []:
-        places[layer, "membranes"], lasting = (
-            lasting,
-            lasting + WORD * layer.state_words * layer.output.columns,
-        )
+        places[layer, "membranes"] = lasting
+        lasting += WORD * layer.state_words * layer.output.columns
     if program.settling_steps:
         places[BLANKS], lasting = lasting, lasting + WORD
-    rings = {}
-    for name, longest in {
-        each.name: each for each in sorted(program.delayed, key=lambda each: each.delay)
-    }.items():
-        rings[name], places[name] = Ring(lasting, longest.delay + 1), lasting + WORD
-        lasting += WORD + padded(rings[name].slots * longest.step_bytes)
+    rings, oldest = {}, {each.name: each for each in sorted(program.delayed, key=lambda each: each.delay)}
+    for name, values in oldest.items():
+        rings[name], places[name] = Ring(lasting, values.delay + 1), lasting + WORD
+        lasting += WORD + padded(rings[name].slots * values.step_bytes)
     placed: list[_Need] = []
     for need in sorted(_needs(program), key=lambda need: -need.size):
         if need.key in places:
@@ -68,7 +64,8 @@ def plan_memory(program: Program) -> Memory:
                 start = max(start, places[other.key] + other.size)
         places[need.key] = start
         placed.append(need)
-    return Memory(places, rings, lasting, max(places[need.key] + need.size for need in placed) + SPARE_BYTES)
+    end = max((places[need.key] + need.size for need in placed), default=lasting)
+    return Memory(places, rings, lasting, end + SPARE_BYTES)
 
 
 def _needs(program: Program) -> list[_Need]:

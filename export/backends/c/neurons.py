@@ -55,9 +55,8 @@ def fix_neuron(
         fixed = _sending_values(FixedNeuron(), exponent, 0 if neuron else low, high)
     else:
         longest = FOR_EVER if endless else steps
-        fixed = _with_membrane(
-            name, _simplified(name, neuron, low, longest), exponent, low, high, steps, longest
-        )
+        neuron = _simplified(name, neuron, low, longest)
+        fixed = _with_membrane(name, neuron, exponent, low, high, steps, longest)
     return _coarsened(fixed, coarse) if coarse else fixed
 
 
@@ -91,10 +90,15 @@ def _with_membrane(
     finest = min(math.ceil(math.log2(max(-planned[0], planned[1], 2.0**exponent) / LIMIT)), exponent)
     exact = _exact_exponent(neuron, exponent, steps)
     exponent = exact if exact >= finest else max(finest, exponent - SPARE_BITS)
-    floor = -LIMIT if neuron.floor is None else round(math.ldexp(neuron.floor, -exponent))
-    rounding = 0 if _rounds_down_exactly(neuron) else 1 << DECAY_BITS - 1
+    floor = -LIMIT if neuron.floor is None else max(round(math.ldexp(neuron.floor, -exponent)), -LIMIT)
+    decays = (
+        _by_neuron(neuron, np.ldexp(each, DECAY_BITS)) for each in (neuron.decay, neuron.synaptic_decay)
+    )
     settings = FixedNeuron(
-        "integrate", _constants(neuron, exponent), rounding=rounding, floor=max(floor, -LIMIT)
+        "integrate",
+        [Constants(round(decay), round(synaptic)) for decay, synaptic in zip(*decays, strict=True)],
+        rounding=0 if _rounds_down_exactly(neuron) else 1 << DECAY_BITS - 1,
+        floor=floor,
     )
     largest = math.ldexp(LIMIT, exponent)
     if neuron.spiking:
@@ -154,17 +158,10 @@ def _rounds_down_exactly(neuron: Neuron) -> bool:
     return bool(neuron.spiking and halves and np.isin(neuron.synaptic_decay, (0, 1)).all())
 
 
-def _constants(neuron: Neuron, exponent: int) -> list[Constants]:
-    """Without the thresholds. `_spiking` adds those."""
-    decays = (np.ldexp(each, DECAY_BITS) for each in (neuron.decay, neuron.synaptic_decay))
-    drop = np.ldexp(neuron.drop if neuron.spiking else 0.0, -exponent)
-    return [Constants(*map(round, each[:3])) for each in _by_neuron(*decays, drop, neuron.threshold)]
-
-
-def _by_neuron(*constants: Constant) -> list[list[float]]:
-    """One row for the layer, or one for each neuron in the order of a map, with the channels last."""
-    stacked = np.stack([np.atleast_1d(each) for each in np.broadcast_arrays(*constants)], -1)
-    return np.moveaxis(stacked, 0, -2).reshape(-1, len(constants)).tolist()
+def _by_neuron(neuron: Neuron, values: Constant) -> list[float]:
+    """One for the layer if its neurons are all alike. Otherwise one for each, in a map's order: channels last."""
+    shape = np.broadcast_shapes((1,), *(each.shape for each in neuron.arrays.values()))
+    return np.moveaxis(np.broadcast_to(values, shape), 0, -1).ravel().tolist()
 
 
 def _spiking(
@@ -174,12 +171,14 @@ def _spiking(
     smallest = float(np.min(neuron.threshold))
     most = max(min(neuron.max_spikes, math.floor(highest / smallest * (1 + 2.0**-20))), 1)
     shift = max(math.ceil(math.log2(smallest)) - exponent - 2, 0)
-    thresholds = [row[0] for row in _by_neuron(neuron.threshold, neuron.decay, neuron.synaptic_decay)]
-    divisors = {each: _divisor(math.ldexp(each, -exponent), most, 32 + shift) for each in set(thresholds)}
+    thresholds, drops = (
+        _by_neuron(neuron, np.ldexp(each, -exponent)) for each in (neuron.threshold, neuron.drop)
+    )
+    divisors = {each: _divisor(each, most, 32 + shift) for each in set(thresholds)}
     constants = []
-    for each, threshold in zip(settings.constants, thresholds, strict=True):
+    for each, threshold, drop in zip(settings.constants, thresholds, map(round, drops), strict=True):
         least, reciprocal, _ = divisors[threshold]
-        drop = min(each.drop, least) if neuron.reset == "subtract" else each.drop
+        drop = min(drop, least) if neuron.reset == "subtract" else drop
         constants.append(each._replace(threshold=least, reciprocal=reciprocal, drop=drop))
     right = all(exact for _, _, exact in divisors.values())
     return replace(settings, constants=constants, highest=most, shift=shift), right
