@@ -127,12 +127,15 @@ def _program_notes(estimate: Result) -> dict[str, str]:
     spent: Counter[str] = Counter()
     for name, instructions in estimate["instructions_by_layer"].items():
         spent[_EXTRACTOR.sub("", name)] += instructions
-    front_end = estimate["front_end_instructions"]
+    front_end, a_second = estimate["front_end_instructions"], estimate.get("instructions_per_second")
     return {
         "Spent in": ", ".join(
             f"{name} {count / spent.total():.0%}" for name, count in spent.most_common(STAGES_SHOWN)
         ),
-        "Front end": f"{quantity(front_end)} more instructions for a second of sound" if front_end else "",
+        "Front end": f"{quantity(front_end)} more instructions for a second of input" if front_end else "",
+        "Streaming": f"{quantity(a_second)} instructions a second in all, while the input is busy"
+        if a_second
+        else "",
         "Not measured": estimate["not_measured"] or "",
         "Approximate": "; ".join(estimate["approximations"]),
     }

@@ -37,11 +37,10 @@ def stored_values(
         shaped = found.reshape(*found.shape[:2], *graph.shapes[name]).astype(np.float32)
         values[name] = np.moveaxis(shaped, 2, -1).swapaxes(0, 1)
     samples = samples.astype(np.float32)
-    stored = {
-        INPUT: _first_map(program.input, samples.swapaxes(0, 1) if program.streaming else samples[None])
-    }
+    repeated = np.broadcast_to(samples, (program.steps if program.stepwise else 1, *samples.shape))
+    stored = {INPUT: _first_map(program.input, samples.swapaxes(0, 1) if program.streaming else repeated)}
     for each in (layer.output for layer in program.layers if layer.name in values):
-        steps = values[each.name] if program.streaming else values[each.name][: each.steps]
+        steps = values[each.name] if program.stepwise else values[each.name][: each.steps]
         stored[each.name] = np.ldexp(steps, -each.exponent).reshape(
             *steps.shape[:2], each.rows, each.columns, -1
         )

@@ -19,7 +19,7 @@ from export.backends.c.precision import BITS, converted
 from export.backends.c.program import Unfit
 from export.backends.c.rewritten import Rewritten
 from export.backends.c.running import Board, Host
-from export.backends.c.writing import program_files, write_folder
+from export.backends.c.writing import write_folder
 from export.backends.nir.writer import simulate
 from export.model import Graph, Model
 from export.model.answers import answer
@@ -106,9 +106,8 @@ class CFolder(Backend):
                 program = with_learning(program, graph, model.metadata.prototypes or stand_in(graph))
         except Unfit:
             return {}
-        return dict(
-            costs_of(program, graph, form, raw, partial(program_files, program, model) if measure else None)
-        )
+        rounded = Model(graph, header.model_copy(update={"input": form} if form else {}))
+        return dict(costs_of(program, rounded, raw, measure))
 
     def trace(self, batch: Batch, record: bool = False) -> Trace:
         return self._host(batch)

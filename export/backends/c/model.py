@@ -50,19 +50,22 @@ LEARNT_CLASSES, LEARNT_CLASS_BYTES = 8, 36
 
 def stage_turns(program: Program, stored: Mapping[str, np.ndarray]) -> list[Turns]:
     """For one sample: reading the input, each layer, and all the rest. `stored` is from `stored_values`."""
-    calls = len(stored[program.input.map.name]) if program.streaming else 1
+    calls = len(stored[program.input.map.name])
     first = program.input.map
     reading = {
         "read wide value" if first.wide else "read byte": first.size,
         "read row": first.rows * first.channels,
         "read channel": first.channels,
     }
-    tallied = {"tallied value": sum(each.size for each in program.tallied) * program.steps_a_call}
+    tallied = {
+        "tallied value": sum(each.size for each in program.tallied)
+        * (1 if program.stepwise else program.steps)
+    }
     rest = _times(tallied, calls)
     rest.update({"cleared word": plan_memory(program).lasting // WORD, "logit": program.output.size})
     return [
         _times(reading, calls),
-        *(_layer(layer, stored, calls, program.streaming) for layer in program.layers),
+        *(_layer(layer, stored, calls, program.stepwise) for layer in program.layers),
         rest,
     ]
 
@@ -111,12 +114,12 @@ def ram_bytes(program: Program) -> int:
     return plan_memory(program).size + sample + table + WORD * program.output.size + STACK_BYTES
 
 
-def _layer(layer: Layer, stored: Mapping[str, np.ndarray], calls: int, streaming: bool) -> Turns:
+def _layer(layer: Layer, stored: Mapping[str, np.ndarray], calls: int, stepwise: bool) -> Turns:
     output, kernel = layer.output, layer.neuron.kernel
     responses = calls * output.steps
     each_step = {f"{kernel} neuron": output.size, f"{kernel} row": output.rows * output.columns}
     turns = _times(each_step | {"column": output.columns}, responses)
-    turns["cleared word"] = 0 if streaming else layer.state_words * output.columns
+    turns["cleared word"] = 0 if stepwise else layer.state_words * output.columns
     if kernel in ("fire_once", "integrate") and layer.neuron.constants[0].threshold:
         turns["counted spike"] = np.count_nonzero(stored[layer.name]) / stored[layer.name].shape[1]
     for term in layer.terms:
@@ -139,6 +142,7 @@ def _synapses(layer: Layer, term: Term, maps: np.ndarray) -> Turns:
     source, output, samples = term.input, layer.output, maps.shape[1]
     if source.part_of:
         maps = maps.reshape(*maps.shape[:2], 1, 1, -1)[..., source.start : source.start + source.channels]
+        maps = maps.repeat(source.rows, 2)  # each tap sees as much, only later
     events = _windows(np.count_nonzero(maps, -1), layer, term)
     batches = (events > 0).astype(float)
     turns = {"synapse column": len(maps) * output.columns, "window": events.size / samples}

@@ -211,10 +211,6 @@ class Program:
     features: Sequence[Map] = ()  # that those take
 
     @property
-    def steps_a_call(self) -> int:
-        return 1 if self.streaming else self.steps
-
-    @property
     def delayed(self) -> list[Map]:
         read = [*(term.input for layer in self.layers for term in layer.terms), *self.tallied]
         return [each for each in read if each.delay]
