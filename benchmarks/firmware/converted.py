@@ -1,4 +1,7 @@
-"""How often the C of another framework's network gives the class that NIR's equations give. It needs tests/ on the path."""
+"""How often the C of another framework's network gives the class that NIR's equations give.
+
+It takes its networks from the tests, so run it with PYTHONPATH=tests.
+"""
 
 import os
 from pathlib import Path

@@ -10,6 +10,7 @@ import hw_sim
 from export.atomic import write_atomically
 from export.backends import backend_of_target
 from export.model import Model
+from export.model.detector import listening_for
 from export.model.metadata import Metadata
 from export.passes import lower
 from hw_sim.errors import InputError
@@ -129,7 +130,15 @@ def pricer(
     def cost_of(network: Network, samples: np.ndarray) -> Cost:
         graph, steps = lower(network.graph()), form.frames or network.time_steps
         names = class_names or [str(n).zfill(_LONG_NAME) for n in range(network.classifier.out_features)]
-        header = Metadata(task=1, time_steps=steps, class_names=names, input=form, neurons=0, network_id="")
+        header = Metadata(
+            task=1,
+            time_steps=steps,
+            class_names=names,
+            input=form,
+            neurons=0,
+            network_id="",
+            listening=listening_for(form, None),
+        )
         inputs = sample_set("samples", samples, None, form, steps)
         profile = price(Model(graph, header), inputs, [chip], measure=measure)
         return _cost(profile.targets[chip.name], chip)

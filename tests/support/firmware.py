@@ -11,7 +11,7 @@ from export.backends.c.learning import Classes
 from export.backends.c.running import Board, Host
 from export.backends.c.source import render
 from export.backends.c.writing import save_texts
-from export.model import INPUT, Conv, Dense, Graph, Neuron, Pool, Sum
+from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Sum
 from nmcil.data import InputFormat
 
 needs_compiler = pytest.mark.skipif(bool(Host.missing()), reason="no C compiler")
@@ -145,6 +145,24 @@ def small_network(form, seed=0, classes=3):
     hidden = graph.add("hidden", synapses(rng, Dense, (24, graph.size(INPUT))), INPUT)
     spikes = graph.add("spikes", Neuron(max_spikes=3), hidden)
     return graph.finish(graph.add("classifier", synapses(rng, Dense, (classes, 24)), spikes))
+
+
+def tapped(inputs, neuron, taps=(0, 2, 5), width=20, loop=True):
+    """Two layers with delayed taps. The second also hears itself."""
+    rng, graph, source = np.random.default_rng(0), Graph((inputs,)), INPUT
+    for layer in ("first", "second"):
+        heard = [
+            graph.add(f"{layer}{lag}", Delay(graph.shapes[source], lag), source) if lag else source
+            for lag in taps
+        ]
+        if loop and layer == "second":
+            heard.append(graph.add("back", Delay((width,)), layer))
+        sums = [
+            graph.add(f"{layer}_{each}", synapses(rng, Dense, (width, graph.size(each)), 0.4), each)
+            for each in heard
+        ]
+        source = graph.add(layer, neuron, graph.add(f"{layer}_sum", Sum(), *sums))
+    return graph.finish(graph.add("classifier", synapses(rng, Dense, (3, width)), source))
 
 
 def c_array(values):

@@ -16,7 +16,7 @@ from export.backends.c.neurons import (
     Coarse,
     fix_neuron,
 )
-from export.backends.c.program import LIMIT, Layer, Map, Program, Term, Unfit, padded, sides
+from export.backends.c.program import LIMIT, FixedLayer, Map, Program, Term, Unfit, padded, sides
 from export.backends.c.terms import (
     conv_terms,
     dense_terms,
@@ -57,7 +57,7 @@ def build_layer(
     steps: int,
     coarse: Coarse | None = None,
     endless: bool = False,
-) -> tuple[Layer, tuple[str, ...]]:
+) -> tuple[FixedLayer, tuple[str, ...]]:
     """Finds the unit and the range that `output` lacks. Also gives what is approximate."""
     exponent = min(0, grid_exponent(bias), *(term.exponent for term in terms))
     low = sum(np.ldexp(term.low, term.exponent) for term in terms) + bias.clip(max=0)
@@ -78,7 +78,7 @@ def build_layer(
     output = replace(
         output, exponent=fixed.output_exponent, low=lowest, high=highest, small=highest <= SMALL_COUNT
     )
-    return Layer(scaled, whole_bias, fixed.exponent, fixed.neuron, output), fixed.approximations
+    return FixedLayer(scaled, whole_bias, fixed.exponent, fixed.neuron, output), fixed.approximations
 
 
 class _Compiler:
@@ -93,7 +93,7 @@ class _Compiler:
         self.endless = self.streaming and (horizon > 1 or bool(graph.of(Delay)))
         self.encoding = plan_encoding(graph, form)
         self.approximations: list[str] = []
-        self.layers: dict[str, Layer] = {}
+        self.layers: dict[str, FixedLayer] = {}
         self.waiting: set[str] = set()  # the delays whose sources are being compiled
         self.varies = dict.fromkeys(graph.nodes, False)  # between the steps of one run of a layer
         if not self.streaming and not graph.of(Delay) and horizon > 1:
@@ -140,7 +140,7 @@ class _Compiler:
             return Map(name, *sides(self.graph.shapes[name]), 0, 0, most, small=most <= SMALL_COUNT)
         return self._layer(name).output
 
-    def _layer(self, name: str) -> Layer:
+    def _layer(self, name: str) -> FixedLayer:
         if name not in self.layers:
             node, shape = self.graph.nodes[name], sides(self.graph.shapes[name])
             output = Map(name, *shape, 0, 0, 0, self.horizon if self.varies[name] else 1)

@@ -117,11 +117,13 @@ def _busy_stream(form: InputFormat) -> np.ndarray:
 
 
 def _modelled(program: Program, model: Model, raw: np.ndarray) -> _Figures:
-    form = model.input
+    form, listening = model.input, model.metadata and model.metadata.listening
     turns = modelled.stage_turns(program, stored_values(program, model.graph, form, raw))
-    flash, ram = front_end_bytes(form) if form and form.front_end else (0, 0)
+    flash, ram = front_end_bytes(form, clips=not listening) if form and form.front_end else (0, 0)
     stages = list(map(modelled.instructions, turns))
-    return _Figures(stages, modelled.flash_bytes(program) + flash, modelled.ram_bytes(program) + ram)
+    return _Figures(
+        stages, modelled.flash_bytes(program) + flash, modelled.ram_bytes(program, listening) + ram
+    )
 
 
 def _why_not_measured(program: Program, steps: int) -> str | None:

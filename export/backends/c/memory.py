@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from export.backends.c.program import WORD, Layer, Map, Program, padded
+from export.backends.c.program import WORD, FixedLayer, Map, Program, padded
 
 EVENT_BYTES = 8  # and as many for a row's mark
 SPARE_BYTES = WORD  # rows of bytes are read by the word
@@ -93,7 +93,7 @@ def _needs(program: Program) -> list[_Need]:
     return needs
 
 
-def _events(layer: Layer) -> int:
+def _events(layer: FixedLayer) -> int:
     """Room for one column of windows in which nothing is zero."""
     counts = [0]
     for term in layer.terms:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from export.backends.c.memory import plan_memory
-from export.backends.c.program import WORD, Axis, Layer, Program, Term
+from export.backends.c.program import WORD, Axis, Constants, FixedLayer, Program, Term
+from export.model.window import Listening
 
 Turns = dict[str, float]  # of each loop, by its name
 BATCH_TOTAL = 257
@@ -44,7 +45,7 @@ CODE_BYTES = {
     **{"weigh_spikes": 1400, "weigh_counts": 1500, "weigh_values": 870, "weigh_large": 850},
     **{"pass": 0, "fire_once": 400, "fire_simple": 460, "integrate": 390},
 }
-STACK_BYTES = 500
+STACK_BYTES, STACK_BYTES_A_DIMENSION, LISTENER_BYTES = 500, 16, 600
 LEARNT_CLASSES, LEARNT_CLASS_BYTES = 8, 36
 
 
@@ -97,7 +98,9 @@ def constant_bytes(program: Program) -> int:
     layers, table = program.layers, program.input.table
     synapses = [(term.weights, term.blocks()) for layer in layers for term in layer.terms]
     size = sum(weights[0].size * sum(blocks) for weights, blocks in synapses if weights is not None)
-    size += WORD * sum(len(layer.bias) for layer in layers)
+    size += WORD * sum(
+        len(layer.bias) + len(Constants._fields) * len(layer.neuron.constants) for layer in layers
+    )
     if prototypes := program.prototypes:
         space, sums = prototypes.space, prototypes.table.sums
         size += space.projection.size + 2 * (space.background.size + sums.size)
@@ -105,16 +108,20 @@ def constant_bytes(program: Program) -> int:
     return size + (0 if table is None else 2 * table.size)
 
 
-def ram_bytes(program: Program) -> int:
-    """With the stack, a result, the table of learnt classes and one sample."""
+def ram_bytes(program: Program, listening: Listening | None = None) -> int:
+    """With the stack, a result, the table of learnt classes, and one sample or else the listener's window."""
+    size = plan_memory(program).size + WORD * program.output.size + STACK_BYTES
+    if prototypes := program.prototypes:
+        size += LEARNT_CLASSES * (LEARNT_CLASS_BYTES + WORD * prototypes.space.dimensions)
+        size += STACK_BYTES_A_DIMENSION * prototypes.space.dimensions
+    if listening:
+        features = sum(each.size for each in program.features)
+        return size + (listening.window + WORD) * (features + WORD * program.output.size) + LISTENER_BYTES
     frames = program.steps if program.streaming and program.whole_samples else 1
-    sample = frames * program.input.size * (2 if program.input.table is None else 1)
-    learns = program.prototypes
-    table = LEARNT_CLASSES * (LEARNT_CLASS_BYTES + WORD * learns.space.dimensions) if learns else 0
-    return plan_memory(program).size + sample + table + WORD * program.output.size + STACK_BYTES
+    return size + frames * program.input.size * (2 if program.input.table is None else 1)
 
 
-def _layer(layer: Layer, stored: Mapping[str, np.ndarray], calls: int, stepwise: bool) -> Turns:
+def _layer(layer: FixedLayer, stored: Mapping[str, np.ndarray], calls: int, stepwise: bool) -> Turns:
     output, kernel = layer.output, layer.neuron.kernel
     responses = calls * output.steps
     each_step = {f"{kernel} neuron": output.size, f"{kernel} row": output.rows * output.columns}
@@ -131,14 +138,14 @@ def _layer(layer: Layer, stored: Mapping[str, np.ndarray], calls: int, stepwise:
     return turns
 
 
-def _pool(layer: Layer, term: Term) -> dict[str, float]:
+def _pool(layer: FixedLayer, term: Term) -> dict[str, float]:
     output = layer.output
     taps = _windows(np.ones((term.input.rows, term.input.columns)), layer, term).sum()
     counts = {"pool column": output.columns, "pool window": output.rows * output.columns, "pool tap": taps}
     return counts | {f"{term.kernel} value": taps * output.channels}
 
 
-def _synapses(layer: Layer, term: Term, maps: np.ndarray) -> Turns:
+def _synapses(layer: FixedLayer, term: Term, maps: np.ndarray) -> Turns:
     source, output, samples = term.input, layer.output, maps.shape[1]
     if source.part_of:
         maps = maps.reshape(*maps.shape[:2], 1, 1, -1)[..., source.start : source.start + source.channels]
@@ -162,7 +169,7 @@ def _synapses(layer: Layer, term: Term, maps: np.ndarray) -> Turns:
     return turns | _listing(layer, term, maps)
 
 
-def _listing(layer: Layer, term: Term, maps: np.ndarray) -> dict[str, float]:
+def _listing(layer: FixedLayer, term: Term, maps: np.ndarray) -> dict[str, float]:
     source = term.input
     rows = len(maps) * min(source.rows, term.padded_rows(layer.output.rows))
     values = (
@@ -181,7 +188,7 @@ def _listing(layer: Layer, term: Term, maps: np.ndarray) -> dict[str, float]:
     }
 
 
-def _windows(maps: np.ndarray, layer: Layer, term: Term) -> np.ndarray:
+def _windows(maps: np.ndarray, layer: FixedLayer, term: Term) -> np.ndarray:
     """The sum under each window, over the last two axes."""
     return _sums(_sums(maps, term.rows, layer.output.rows, -2), term.columns, layer.output.columns, -1)
 

@@ -142,7 +142,7 @@ class FixedNeuron:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class FixedLayer:
     """output = neuron(bias + terms), with the sums in units of 2**exponent."""
 
     terms: list[Term]
@@ -201,7 +201,7 @@ class Program:
     """A `streaming` one runs a step a call, without end. Any other runs all the steps of a still input."""
 
     input: InputEncoding
-    layers: list[Layer]
+    layers: list[FixedLayer]
     output: Map
     steps: int
     streaming: bool

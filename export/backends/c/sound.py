@@ -33,11 +33,11 @@ def render_sound(form: InputFormat) -> dict[str, str]:
     return {name: templates.get_template(f"{name}.j2").render(values) for name in ("sound.h", "sound.c")}
 
 
-def front_end_bytes(form: InputFormat) -> tuple[int, int]:
-    """The flash and the RAM that sound.c adds, where it takes whole clips."""
+def front_end_bytes(form: InputFormat, clips: bool) -> tuple[int, int]:
+    """The flash and the RAM that sound.c adds, where it takes whole `clips` or else a stream."""
     assert form.front_end is not None
     bins, (_, reach) = len(form.front_end.tables.order), _frames_and_reach(form)
-    return _CODE_BYTES + 10 * bins, 12 * bins + (3 * reach + 7) * form.front_end.bands
+    return _CODE_BYTES + 14 * bins, 12 * bins + (3 * reach + 7 if clips else 7) * form.front_end.bands
 
 
 def _frames_and_reach(form: InputFormat) -> tuple[int, int]:

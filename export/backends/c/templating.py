@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from export.backends.c.program import Layer, Program
+from export.backends.c.program import FixedLayer, Program
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -17,7 +17,7 @@ def fill(file: str, **context: object) -> str:
     return _ENVIRONMENT.get_template(f"{file}.jinja").render(context)
 
 
-def layer_names(program: Program) -> dict[Layer, str]:
+def layer_names(program: Program) -> dict[FixedLayer, str]:
     """What each is called in C."""
     return {
         layer: f"layer{number}_{re.sub(r'[^A-Za-z0-9]+', '_', layer.name)[:32].strip('_')}".rstrip("_")

@@ -2,14 +2,17 @@
 
 import numpy as np
 import pytest
-from support.firmware import events, needs_board, pixels, random_case, synapses, written
+from support.device import folder_of, model_of, random_prototypes
+from support.firmware import events, needs_board, pixels, random_case, synapses, tapped, written
 
 from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.memory import plan_memory
 from export.backends.c.running import Board
 from export.model import INPUT, OUTPUT, Conv, Dense, Graph, Model, Neuron, Pool, Sum
+from export.model.detector import listening_for
 from export.model.metadata import Metadata
+from export.model.sensors import Sensors
 from export.model.trace import Batch
 
 
@@ -66,3 +69,23 @@ def test_extractors_share_their_memory():
         plan_memory(compile_graph(extractors(count), pixels((1, 16, 16)), 4)).size for count in (1, 5)
     )
     assert one > 4 * 16 * 16 * 16 and five < 1.1 * one
+
+
+@needs_board
+def test_a_stream_is_priced_by_the_second_as_listening_to_it_costs(tmp_path):
+    sensors = Sensors(rate=50, rows=5, scales=(1, 1), offsets=(0, 0), gains=(2**16, 2**16))
+    form = pixels(sensors.shape, (0.5,), (0.125,))
+    form = form.model_copy(update={"signal": "series", "frames": 20, "sensors": sensors})
+    graph = tapped(sensors.shape[0], Neuron(max_spikes=15), loop=False)
+    readings = np.int32(np.random.default_rng(1).normal(0, 1000, (1000, 2)))
+    raw = sensors.frames(readings).reshape(10, *form.sample_shape)
+    prototypes = random_prototypes(np.random.default_rng(2).poisson(9, (8, 20)), 20, 3, 3)
+    model = model_of(graph, form, 20, prototypes=prototypes, listening=listening_for(form, prototypes))
+    measured, modelled = (
+        CFolder.costs(model, Batch(form.preprocess(raw), raw=raw), each) for each in (True, False)
+    )
+    heard = Board(folder_of(model, tmp_path)).listen(readings)
+    assert measured["instructions_per_second"] == pytest.approx(heard.instructions.sum() / 20, rel=0.05)
+    assert measured["ram_bytes"] == heard.ram_bytes
+    for key in ("instructions", "flash_bytes", "ram_bytes"):
+        assert modelled[key] == pytest.approx(measured[key], rel=0.2), (key, modelled, measured)

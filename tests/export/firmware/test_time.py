@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from support.firmware import SANITIZED, events, needs_board, needs_compiler, pixels, synapses, written
+from support.firmware import SANITIZED, events, needs_board, needs_compiler, pixels, tapped, written
 from support.random_graphs import by_the_equations, event_counts, graphs_in_time
 from support.stepping import stepped
 from support.theirs import NAMES, theirs
@@ -13,25 +13,7 @@ from export.backends.c.compiler import compile_graph
 from export.backends.c.memory import plan_memory
 from export.backends.c.program import Unfit
 from export.backends.c.running import Board, Host
-from export.model import INPUT, Delay, Dense, Graph, Neuron, Sum
-
-
-def tapped(inputs, neuron, taps=(0, 2, 5), width=20, loop=True):
-    """Two layers with delayed taps. The second also hears itself."""
-    rng, graph, source = np.random.default_rng(0), Graph((inputs,)), INPUT
-    for layer in ("first", "second"):
-        heard = [
-            graph.add(f"{layer}{lag}", Delay(graph.shapes[source], lag), source) if lag else source
-            for lag in taps
-        ]
-        if loop and layer == "second":
-            heard.append(graph.add("back", Delay((width,)), layer))
-        sums = [
-            graph.add(f"{layer}_{each}", synapses(rng, Dense, (width, graph.size(each)), 0.4), each)
-            for each in heard
-        ]
-        source = graph.add(layer, neuron, graph.add(f"{layer}_sum", Sum(), *sums))
-    return graph.finish(graph.add("classifier", synapses(rng, Dense, (3, width)), source))
+from export.model import INPUT, Dense, Graph, Neuron
 
 
 def check_random_graph(graph, folder, build):
