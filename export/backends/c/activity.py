@@ -49,7 +49,7 @@ def stored_values(
 
 def _prepared(form: InputFormat | None, steps: int, raw: np.ndarray) -> Batch:
     if form and form.kind == "analog":
-        return Batch(form.preprocess(raw), steps)
+        return Batch(form.preprocess(raw), None if form.frames else steps)
     return Batch(raw)
 
 

@@ -122,7 +122,7 @@ def _modelled(program: Program, model: Model, raw: np.ndarray) -> _Figures:
     flash, ram = front_end_bytes(form, clips=not listening) if form and form.front_end else (0, 0)
     stages = list(map(modelled.instructions, turns))
     return _Figures(
-        stages, modelled.flash_bytes(program) + flash, modelled.ram_bytes(program, listening) + ram
+        stages, modelled.flash_bytes(program, listening) + flash, modelled.ram_bytes(program, listening) + ram
     )
 
 

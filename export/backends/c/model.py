@@ -41,11 +41,12 @@ FITTED = {
 INSTRUCTIONS = COUNTED | FITTED
 
 CODE_BYTES = {
-    **{"program": 2720, "learning": 1110, "layer": 135, "term": 42, "pool_sum": 680, "pool_max": 750},
+    **{"program": 2720, "learning": 3800, "layer": 135, "term": 42, "pool_sum": 680, "pool_max": 750},
     **{"weigh_spikes": 1400, "weigh_counts": 1500, "weigh_values": 870, "weigh_large": 850},
     **{"pass": 0, "fire_once": 400, "fire_simple": 460, "integrate": 390},
 }
-STACK_BYTES, STACK_BYTES_A_DIMENSION, LISTENER_BYTES = 500, 16, 600
+STACK_BYTES, STACK_BYTES_A_DIMENSION = 500, 16
+LISTENER_CODE_BYTES, LISTENER_BYTES = 3500, 400
 LEARNT_CLASSES, LEARNT_CLASS_BYTES = 8, 36
 
 
@@ -75,9 +76,9 @@ def instructions(turns: Turns) -> float:
     return sum(INSTRUCTIONS[name] * count for name, count in turns.items())
 
 
-def flash_bytes(program: Program) -> int:
+def flash_bytes(program: Program, listening: Listening | None = None) -> int:
     code = sum(CODE_BYTES[part] * count for part, count in code_parts(program).items())
-    return code + constant_bytes(program)
+    return code + constant_bytes(program) + (LISTENER_CODE_BYTES if listening else 0)
 
 
 def code_parts(program: Program) -> dict[str, int]:

@@ -88,4 +88,4 @@ def test_a_stream_is_priced_by_the_second_as_listening_to_it_costs(tmp_path):
     assert measured["instructions_per_second"] == pytest.approx(heard.instructions.sum() / 20, rel=0.05)
     assert measured["ram_bytes"] == heard.ram_bytes
     for key in ("instructions", "flash_bytes", "ram_bytes"):
-        assert modelled[key] == pytest.approx(measured[key], rel=0.2), (key, modelled, measured)
+        assert modelled[key] == pytest.approx(measured[key], rel=0.2)
