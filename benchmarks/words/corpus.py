@@ -154,7 +154,7 @@ class Corpus:
         cuts |= {(first, min(first + int(self.random.integers(3, 8)), len(phones))) for first in starts}
         for first, last in sorted(cuts):
             start, end = phones[first][1], phones[last - 1][2]
-            if 2 <= last - first <= MOST_PHONES and 8 + 5.5 * (last - first) <= end - start <= LONGEST:
+            if 2 <= last - first <= MOST_PHONES and 11 + 5.5 * (last - first) <= end - start <= LONGEST:
                 # Next to a pause, a word sounds more as it does alone.
                 copies = 1 + (first == 0) + 2 * (last == len(phones))
                 self.phrases[tuple(phone[0] for phone in phones[first:last])] += [(start, end)] * copies

@@ -13,7 +13,7 @@ from export.model.front_end import DEPTH
 # Each layer's neurons, taps, and the steps between its taps.
 LAYERS = (96, 4, 1), (96, 3, 2), (96, 3, 3), (96, 3, 4), (128, 3, 5)
 MAX_SPIKES = 15
-SPREAD = 3  # in spikes
+SPREAD = 4.5  # in spikes
 DIMENSIONS = 64
 
 
@@ -41,17 +41,17 @@ class Taps(nn.Module):
         )  # oldest tap first
         self.bias = nn.Parameter(torch.full((neurons,), -0.5))
         self.register_buffer(
-            "gain", torch.full((neurons,), 3.0)
+            "gain", torch.full((neurons,), SPREAD)
         )  # keeps the deviation of each drive at SPREAD
 
     def synapses(self) -> tuple[Tensor, Tensor]:
         """The weights [neurons, taps, inputs], and the bias."""
         weight = functional.normalize(self.weight) * self.gain.clone()[:, None]
-        return weight.view(len(weight), self.taps, -1), 2 * self.bias
+        return weight.view(len(weight), self.taps, -1), 3 * self.bias
 
     def forward(self, x: Tensor) -> Tensor:
         """[steps, inputs] to [steps, neurons], less the first steps, which lack a past."""
-        self.bias.data.clamp_(max=0.2)
+        self.bias.data.clamp_(max=0.13)
         weight, bias = (each.to(x.dtype) for each in self.synapses())
         images = (each.permute(0, 3, 1, 2) for each in (x[None, None], weight[:, None]))
         drive = (

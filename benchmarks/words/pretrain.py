@@ -24,7 +24,7 @@ from benchmarks.words.splits import UNHEARD
 
 SCALE, MARGIN = 14, 0.1  # of the softmax over cosines
 PHONE_LAYER, PHONE_LAG = 2, 3  # this layer also learns which phone was said so many steps ago
-FIRING = 0.2  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
+FIRING = 0.18  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
 AGAIN = 100  # batches after which one is used for the second time
 ROUNDED_STEPS = 256  # a batch is padded to a multiple of this, since each new length is slow once
 
@@ -75,8 +75,8 @@ class Trainee(nn.Module):
         self.price.add_(0.05 * (self.firing - FIRING)).clamp_(min=0)
         return {
             "texts": functional.cross_entropy(to_texts, labels),
-            "pairs": 0.5 * pairs.mean(),
-            "phones": 0.5 * functional.cross_entropy(phones / 4 + self.phones.bias, said, ignore_index=-1),
+            "pairs": pairs.mean(),
+            "phones": 0.5 * functional.cross_entropy(phones / 6 + self.phones.bias, said, ignore_index=-1),
             "quiet": 8 * in_quiet.sum() / in_speech.sum(),
             "spikes": self.price.item() * (hidden + 1).log().mean(),
         }

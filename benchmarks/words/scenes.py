@@ -33,9 +33,10 @@ class Batch(NamedTuple):
 class Scenes:
     def __init__(self, corpus: Corpus) -> None:
         self.corpus, self.random = corpus, np.random.default_rng(0)
-        self._phrases, self._words = list(corpus.phrases), list(corpus.words)
+        self._phrases, self._words = list(corpus.phrases), sorted(corpus.words, key=lambda text: text[::-1])
         self._phrase_odds = np.cumsum(corpus.phrase_weights())
-        sizes = np.array([min(len(spans), 100) for spans in corpus.words.values()])
+        sizes = np.array([min(len(corpus.words[text]), 130) for text in self._words])
+        self._is_vowel = np.array([name[:1] in list("AEIOU") for name in corpus.symbols] + [False])
         self._word_odds = np.cumsum(sizes / sizes.sum())
         self._normal = self.random.standard_normal((20_000, BANDS), np.float32)
         # Drawn beforehand, which is faster.
@@ -44,17 +45,19 @@ class Scenes:
         self._others = [self._microphone(np.exp(0.5 * shift), ripple=6) for shift in shifts[:500]]
         self._colours = [self._microphone(1, ripple=5, tilt=4.5 * tilt - 3.5) for tilt in tilts[:500]]
 
-    def batch(self, seed: int, phrases: int = 128, words: int = 16) -> Batch:
+    def batch(self, seed: int, phrases: int = 90, words: int = 24) -> Batch:
         """Most texts are said twice."""
         random = self.random = np.random.default_rng(seed)
         said = []
         for index in np.searchsorted(self._phrase_odds, random.random(phrases)):
             spans = self.corpus.phrases[text := self._phrases[index]]
-            times = 1 + (spans[0] != spans[-1] or random.random() < 0.25)
+            times = 1 + (spans[0] != spans[-1] or random.random() < 0.6)
             said += [(text, self._pick(spans), False) for _ in range(times)]
         for index in np.searchsorted(self._word_odds, random.random(words)):
-            spans = self.corpus.words[text := self._words[index]]
-            said += [(text, spans[each], True) for each in random.integers(len(spans), size=3)]
+            # A word with few recordings comes with one that rhymes.
+            is_rare = len(self.corpus.words[self._words[index]]) < 10
+            for text in self._words[index : index + 1 + is_rare]:
+                said += [(text, self._pick(self.corpus.words[text]), True) for _ in range(3 - is_rare)]
         said = [said[index] for index in random.permutation(len(said))]
         scenes = [
             self._scene(said[first : first + WORDS_A_SCENE]) for first in range(0, len(said), WORDS_A_SCENE)
@@ -82,7 +85,8 @@ class Scenes:
             speech[start:end] = power * (len(rows) * _decibels(random.normal(0, 3)) / (power.sum() + 1e-20))
             phones[start:end], quiet[start : end + ANSWER] = corpus.phones[rows], False
         speech = self._coded(self._echoed(speech))
-        steady, noise, has_voices = self._noise(length)
+        steady, has_voices = self._noise(length)
+        noise = steady.copy()
         for start, end in zip([0, *ends + ANSWER], [*starts, length], strict=True):
             if end - start > 20 and random.random() < 0.8:  # some other sound, as loud as the words
                 sound = self._other(end - start - 8, random.random() < 0.5) * _decibels(
@@ -104,15 +108,17 @@ class Scenes:
         return frames, phones, quiet & (not has_voices), np.column_stack([[0, *cuts[:-1]], cuts])
 
     def _timing(self, start: int, end: int, is_alone: bool) -> np.ndarray:
-        """The corpus's step for each frame. Words are slower alone than in a sentence, most of all at their end."""
-        stretch, wobble, turns, phase, drawl = self.random.random(5)
-        stretch = 0.75 * 1.7**stretch if is_alone else 0.9 * 1.8**stretch
-        count = min(max(int((end - start) / 2 * stretch), 6), LONGEST)
-        place = np.arange(count) / count
-        pace = np.exp(
-            0.4 * wobble * np.sin(15 * turns * place + 7 * phase) - drawl * (not is_alone) * place**2
-        )
-        return start + ((np.cumsum(pace) - pace / 2) * ((end - start) / pace.sum())).astype(int)
+        """The corpus's step for each frame. A word alone is slower than in a sentence, in its vowels and at its end."""
+        stretch, wobble, turns, phase, drawl, vowels = self.random.random(6)
+        place, is_vowel = np.arange(end - start) / (end - start), self._is_vowel[self.corpus.phones[start:end]]
+        slowing = 0.3 * wobble * np.sin(15 * turns * place + 7 * phase) + 0.5 * stretch - 0.3
+        if is_alone:
+            slowing += (0.7 * vowels - 0.3) * is_vowel
+        else:
+            slowing += 0.1 + 0.6 * drawl * place**2 + vowels * min(25 / (end - start), 0.8) * is_vowel
+        ends = np.cumsum(np.exp(slowing)) / 2
+        count = min(max(int(ends[-1]), 6), LONGEST)
+        return start + np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))
 
     def _microphone(self, shift: float, ripple: float, tilt: float = 0) -> np.ndarray:
         """[fine bands, bands]: shifts all frequencies, and colours them by `ripple` dB and `tilt` dB an octave."""
@@ -142,19 +148,22 @@ class Scenes:
             power[:, first : first + random.integers(1, 5)] *= 0.03
         return power
 
-    def _noise(self, length: int) -> tuple[np.ndarray, np.ndarray, bool]:
-        """What the front end has heard before, the noise itself, and whether it is of voices."""
+    def _noise(self, length: int) -> tuple[np.ndarray, bool]:
+        """The noise, and whether it is of voices."""
         random, corpus = self.random, self.corpus
-        below = random.uniform(4, 25) if random.random() < 0.6 else random.uniform(25, 60)
+        below = random.uniform(5, 20) if random.random() < 0.5 else random.uniform(20, 60)
         noise = self._heard(corpus.hiss, length, 2, self._pick(self._colours))
         kind = random.random()
         if kind < 0.3:
             noise = self._other(length, True) + noise * _decibels(random.uniform(-30, 0))
-        elif kind < 0.37:
+        elif kind < 0.45:  # one sound after another
+            sounds = [self._other(length // 4 + 1, random.random() < 0.6) for _ in range(4)]
+            noise = np.concatenate(sounds)[:length] + noise * _decibels(random.uniform(-30, -5))
+        elif kind > 0.94:
             noise = sum(self._heard(corpus.speech, length, 2, self._pick(self._voices)) for _ in range(4)) / 4
             below += 5
         noise *= _decibels(-below)
-        return noise.copy(), noise, 0.3 <= kind < 0.37
+        return noise, kind > 0.94
 
     def _other(self, length: int, is_recorded: bool) -> np.ndarray:
         span = self._pick(self.corpus.noises if is_recorded else self.corpus.sounds)
