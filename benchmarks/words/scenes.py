@@ -110,7 +110,10 @@ class Scenes:
     def _timing(self, start: int, end: int, is_alone: bool) -> np.ndarray:
         """The corpus's step for each frame. A word alone is slower than in a sentence, in its vowels and at its end."""
         stretch, wobble, turns, phase, drawl, vowels = self.random.random(6)
-        place, is_vowel = np.arange(end - start) / (end - start), self._is_vowel[self.corpus.phones[start:end]]
+        place, is_vowel = (
+            np.arange(end - start) / (end - start),
+            self._is_vowel[self.corpus.phones[start:end]],
+        )
         slowing = 0.3 * wobble * np.sin(15 * turns * place + 7 * phase) + 0.5 * stretch - 0.3
         if is_alone:
             slowing += (0.7 * vowels - 0.3) * is_vowel

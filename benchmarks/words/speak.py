@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.words.splits import UNHEARD
 
 VOICES = "slt", "rms", "awb", "kal16"
-WORDS, MOST_PHONES = 1500, 5
+WORDS, MOST_PHONES = 1000, 5
 SOUND_ALIKE = "won", "to", "too", "for", "fore", "ate"  # words that are tested
 
 
@@ -39,11 +39,16 @@ def main() -> None:
     said = (each for line in args.aligned.read_text().splitlines() for each in json.loads(line)["words"])
     counts = Counter(word for word, phones in said if 2 <= len(phones) <= MOST_PHONES and word.isalpha())
     with args.aligned.open("a") as out:
-        for word in [word for word, _ in counts.most_common() if word not in (*UNHEARD, *SOUND_ALIKE)][:WORDS]:
+        for word in [word for word, _ in counts.most_common() if word not in (*UNHEARD, *SOUND_ALIKE)][
+            :WORDS
+        ]:
             (args.folder / word).mkdir(parents=True)
             for voice in random.choice(VOICES, 3, replace=False):
                 path = (args.folder / word / f"{voice}.wav").resolve()
-                print(json.dumps({"file": str(path), "words": [[word, say(word, voice, path, random)]]}), file=out)
+                print(
+                    json.dumps({"file": str(path), "words": [[word, say(word, voice, path, random)]]}),
+                    file=out,
+                )
 
 
 if __name__ == "__main__":
