@@ -12,12 +12,12 @@ import torch
 from nmcil.data import read_pcm
 
 RATE, HOP, SLICE = 16000, 160, 512  # a step here is 10 ms, as in the alignments
-MOST_PHONES, LONGEST, PAUSE = 20, 150, 20  # of a span; the last two are in steps
+MOST_PHONES, LONGEST, PAUSE = 30, 220, 20  # of a span; the last two are in steps
 # The share of spans with each number of phones.
-LENGTHS = np.array([0, 0, 4, 14, 16, 15, 13, 10, 8, 5, 4, 3, 2, *[1] * 8])
+LENGTHS = np.array([0, 0, 4, 14, 16, 15, 13, 10, 8, 5, 4, 3, 2, *[1] * 8, *[0.5] * 10])
 
-Text = tuple[int, ...]  # symbols, which are phones, or one for a whole word whose phones are not known
-Spans = dict[Text, list[tuple[int, int]]]
+Text = tuple[int, ...]  # symbols, which are phones, or thirds of a word whose phones are not known
+Spans = dict[Text, list[tuple[int, ...]]]  # where each starts and ends, and for `words` each symbol too
 
 
 def mel(hertz):
@@ -66,7 +66,7 @@ def made_up_sounds(random: np.random.Generator, count: int = 300) -> Iterator[np
 
 
 class Corpus:
-    """`spectra` has all recordings end to end, `phones` the symbol of each step or -1, and a span is (start, end).
+    """`spectra` has all recordings end to end, `phones` the symbol of each step or -1, and spans count in its steps.
 
     A folder of `sentences` has aligned speech. A folder of `words` has a subfolder for each word, aligned or not.
     """
@@ -147,9 +147,14 @@ class Corpus:
         return runs
 
     def _add_phrases(self, run: list[list[tuple[int, int, int]]]) -> None:
-        """Every series of whole words, and some that start or end within a word, unless they are mumbled."""
+        """Series of whole words, and some that start or end within a word, unless they are mumbled."""
         phones, edges = [phone for word in run for phone in word], np.cumsum([0, *map(len, run)]).tolist()
-        cuts = {(first, last) for index, first in enumerate(edges) for last in edges[index + 1 : index + 5]}
+        cuts = {
+            (first, last)
+            for index, first in enumerate(edges)
+            for last in [*edges[index + 1 : index + 5], edges[-1]]
+            if last > first
+        }
         starts = self.random.integers(len(phones), size=len(run)).tolist()
         cuts |= {(first, min(first + int(self.random.integers(3, 8)), len(phones))) for first in starts}
         for first, last in sorted(cuts):
@@ -165,12 +170,17 @@ class Corpus:
             phones = [phone for run in self._runs(path, start, end) for word in run for phone in word]
             if not phones:
                 return
-            text, span = tuple(phone[0] for phone in phones), (phones[0][1], phones[-1][2])
+            text, edges = (
+                tuple(phone[0] for phone in phones),
+                [*(phone[1] for phone in phones), phones[-1][2]],
+            )
         else:
             loudness = np.convolve(levels[:, 4:].max(1), np.ones(5) / 5, "same")
             loud = np.flatnonzero(loudness > max(loudness.max() - 48, np.quantile(loudness, 0.15) + 12))
             if not len(loud):
                 return
-            text, span = (self._symbol(str(path.parent)),), (start + loud[0], start + loud[-1] + 1)
-        if 15 <= span[1] - span[0] <= LONGEST:
-            self.words[text].append((max(span[0] - 3, start), min(span[1] + 4, end)))
+            text = (self._symbol(str(path.parent)),) * 3
+            edges = np.linspace(start + loud[0], start + loud[-1] + 1, 4).astype(int).tolist()
+        if 15 <= edges[-1] - edges[0] <= LONGEST:
+            levels[:] = np.maximum(levels.astype(int) + 200 - levels.max(), 0)  # so that two can be joined
+            self.words[text].append((max(edges[0] - 3, start), *edges[1:-1], min(edges[-1] + 4, end)))

@@ -26,6 +26,7 @@ SCALE, MARGIN = 14, 0.1  # of the softmax over cosines
 PHONE_LAYER, PHONE_LAG = 2, 3  # this layer also learns which phone was said so many steps ago
 FIRING = 0.18  # the share of hidden neurons that may fire in a step of speech, for a Cortex-M4's sake
 AGAIN = 100  # batches after which one is used for the second time
+BLOCK = 4  # steps that the detector sums
 ROUNDED_STEPS = 256  # a batch is padded to a multiple of this, since each new length is slow once
 
 
@@ -71,6 +72,11 @@ class Trainee(nn.Module):
         said = torch.from_numpy(batch.phones[speech - PHONE_LAG])
         phones = functional.linear(layers[PHONE_LAYER], self.phones.weight.bfloat16()).float()
         hidden = torch.cat([x[::4] for x in layers], 1).float()
+        # The detector takes a lull in the spikes for a pause, so there must be none within speech.
+        blocks = len(features) // BLOCK
+        loudness = features.view(blocks, -1).sum(1).float()
+        is_speech = np.pad(batch.phones != 0, (PHONE_LAG, len(frames)))[: len(frames)]
+        loudness = loudness[torch.from_numpy(is_speech.reshape(blocks, BLOCK).all(1))]
         self.firing = (hidden > 0).float().mean().item()
         self.price.add_(0.05 * (self.firing - FIRING)).clamp_(min=0)
         return {
@@ -78,6 +84,7 @@ class Trainee(nn.Module):
             "pairs": pairs.mean(),
             "phones": 0.5 * functional.cross_entropy(phones / 6 + self.phones.bias, said, ignore_index=-1),
             "quiet": 8 * in_quiet.sum() / in_speech.sum(),
+            "lulls": 3 * (0.7 - loudness / loudness.mean()).relu().mean(),
             "spikes": self.price.item() * (hidden + 1).log().mean(),
         }
 

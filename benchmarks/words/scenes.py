@@ -15,7 +15,8 @@ FRONT_END = FrontEnd()
 BANDS = FRONT_END.bands
 POWER = (2 ** (np.arange(256) / 4 - 40)).astype(np.float32)  # of each level
 WORDS_A_SCENE = 5
-LONGEST = 80  # frames of a word, once stretched
+MANY = 10  # recordings of a word
+LONGEST = 84  # frames of a word, once stretched
 ANSWER = 6  # frames after a word's end, in which the network may still fire
 _OCTAVES = np.log2(HERTZ / 1000)
 _RIPPLES = np.cos(np.linspace(0, np.pi, len(HERTZ))[:, None] * np.arange(1, 9)) / np.arange(1, 9) ** 0.7
@@ -36,6 +37,7 @@ class Scenes:
         self._phrases, self._words = list(corpus.phrases), sorted(corpus.words, key=lambda text: text[::-1])
         self._phrase_odds = np.cumsum(corpus.phrase_weights())
         sizes = np.array([min(len(corpus.words[text]), 130) for text in self._words])
+        self._common = [text for text in self._words if len(corpus.words[text]) >= MANY and len(text) > 1]
         self._is_vowel = np.array([name[:1] in list("AEIOU") for name in corpus.symbols] + [False])
         self._word_odds = np.cumsum(sizes / sizes.sum())
         self._normal = self.random.standard_normal((20_000, BANDS), np.float32)
@@ -45,19 +47,16 @@ class Scenes:
         self._others = [self._microphone(np.exp(0.5 * shift), ripple=6) for shift in shifts[:500]]
         self._colours = [self._microphone(1, ripple=5, tilt=4.5 * tilt - 3.5) for tilt in tilts[:500]]
 
-    def batch(self, seed: int, phrases: int = 90, words: int = 24) -> Batch:
+    def batch(self, seed: int, phrases: int = 80, words: int = 28) -> Batch:
         """Most texts are said twice."""
         random = self.random = np.random.default_rng(seed)
         said = []
         for index in np.searchsorted(self._phrase_odds, random.random(phrases)):
             spans = self.corpus.phrases[text := self._phrases[index]]
             times = 1 + (spans[0] != spans[-1] or random.random() < 0.6)
-            said += [(text, self._pick(spans), False) for _ in range(times)]
+            said += [(text, np.arange(*self._pick(spans)), False) for _ in range(times)]
         for index in np.searchsorted(self._word_odds, random.random(words)):
-            # A word with few recordings comes with one that rhymes.
-            is_rare = len(self.corpus.words[self._words[index]]) < 10
-            for text in self._words[index : index + 1 + is_rare]:
-                said += [(text, self._pick(self.corpus.words[text]), True) for _ in range(3 - is_rare)]
+            said += self._alone(index)
         said = [said[index] for index in random.permutation(len(said))]
         scenes = [
             self._scene(said[first : first + WORDS_A_SCENE]) for first in range(0, len(said), WORDS_A_SCENE)
@@ -67,11 +66,32 @@ class Scenes:
         windows = [start + each for start, each in zip(starts, windows, strict=True)]
         return Batch(*map(np.concatenate, (frames, phones, quiet, windows)), [text for text, _, _ in said])
 
+    def _alone(self, index: int) -> list:
+        """A word with few recordings comes with one that rhymes.
+
+        Those with many are few, and would be learnt by heart. So one of them mostly gets the end of another.
+        """
+        words, text, random = self.corpus.words, self._words[index], self.random
+        if text not in self._common:
+            drawn = [(each, self._pick(words[each])) for each in self._words[index : index + 2] * 2]
+            return [(each, np.arange(edges[0], edges[-1]), True) for each, edges in drawn]
+        other = self._pick(self._common) if random.random() < 0.7 else text
+        cut = random.integers(1, len(text))
+        rest = cut if other == text else random.integers(1, len(other))
+        said = []
+        for _ in range(3):
+            first = self._pick(words[text])
+            second = first if other == text else self._pick(words[other])
+            said.append(
+                (text[:cut] + other[rest:], np.r_[first[0] : first[cut], second[rest] : second[-1]], True)
+            )
+        return said
+
     def _scene(self, said: list) -> tuple[np.ndarray, ...]:
         """A few words in one room."""
         random, corpus = self.random, self.corpus
         voice = self._pick(self._voices)
-        steps = [self._timing(*span, is_alone) for _, span, is_alone in said]
+        steps = [self._timing(span, is_alone) for _, span, is_alone in said]
         gaps = 11 + random.exponential(6, len(said) + 1).astype(int)
         gaps[random.integers(len(gaps))] += random.integers(50) * (random.random() < 0.5)
         ends = np.cumsum(gaps[:-1] + [len(each) for each in steps])
@@ -107,21 +127,21 @@ class Scenes:
         cuts = random.integers(ends + 9, [*starts[1:] + 1, length])
         return frames, phones, quiet & (not has_voices), np.column_stack([[0, *cuts[:-1]], cuts])
 
-    def _timing(self, start: int, end: int, is_alone: bool) -> np.ndarray:
+    def _timing(self, steps: np.ndarray, is_alone: bool) -> np.ndarray:
         """The corpus's step for each frame. A word alone is slower than in a sentence, in its vowels and at its end."""
         stretch, wobble, turns, phase, drawl, vowels = self.random.random(6)
         place, is_vowel = (
-            np.arange(end - start) / (end - start),
-            self._is_vowel[self.corpus.phones[start:end]],
+            np.arange(len(steps)) / len(steps),
+            self._is_vowel[self.corpus.phones[steps]],
         )
         slowing = 0.3 * wobble * np.sin(15 * turns * place + 7 * phase) + 0.5 * stretch - 0.3
         if is_alone:
             slowing += (0.7 * vowels - 0.3) * is_vowel
         else:
-            slowing += 0.1 + 0.6 * drawl * place**2 + vowels * min(25 / (end - start), 0.8) * is_vowel
+            slowing += 0.1 + 0.6 * drawl * place**2 + vowels * min(25 / len(steps), 0.8) * is_vowel
         ends = np.cumsum(np.exp(slowing)) / 2
         count = min(max(int(ends[-1]), 6), LONGEST)
-        return start + np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))
+        return steps[np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))]
 
     def _microphone(self, shift: float, ripple: float, tilt: float = 0) -> np.ndarray:
         """[fine bands, bands]: shifts all frequencies, and colours them by `ripple` dB and `tilt` dB an octave."""
