@@ -17,7 +17,7 @@ from nmcil.config.settings import Settings
 from nmcil.execution.extractor import Extractor
 
 FILE = Path(__file__).with_suffix(".npz")
-FEWEST_SPIKES = 400  # of the last layer, in a sample that holds a word
+FEWEST_SPIKES = 800  # of the last layer, in a sample that holds a word
 
 
 class Words:

@@ -34,6 +34,11 @@ class Neurons(nn.Module):
             else:
                 setattr(self, name, getattr(neuron, name))
 
+    @property
+    def forgets(self) -> bool:
+        """Whether no step depends on an earlier one."""
+        return not self.rule.arrays and self.rule.decay == self.rule.synaptic_decay == 0
+
     def node(self) -> Neuron:
         """The neurons with their constants as they stand."""
         arrays = {

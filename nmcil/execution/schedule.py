@@ -85,6 +85,9 @@ class Schedule:
         if isinstance(operation, Sum):
             return _sum(given)
         if isinstance(operation, Neurons) and kernels and operation.rule.spiking:
+            if operation.forgets and not torch.is_grad_enabled():  # which spares compiling the kernel
+                currents = _computed(given[0]).float()
+                return operation(currents[None])[0][0].expand(steps, *currents.shape[1:])
             return _fire(operation, _drive(given[0]), steps, state, [name])
         x = _computed(given[0])
         if isinstance(operation, Neurons):
