@@ -138,7 +138,7 @@ def listening_for(form: InputFormat, prototypes: Prototypes | None) -> Listening
         stride=stride,
         window=window,
         hold=max(window // 3, 1) if lasting else blocks(0.32),
-        pause=blocks(0.24),
+        pause=blocks(0.16 if is_selective else 0.24),  # features go on for 0.1 s after the sound
         rise=LOGIT // 2,
         loudness="features" if is_selective else "frames",
     )
