@@ -34,7 +34,7 @@ def main(build: Path) -> None:
         for take in range(6):
             rows = np.column_stack([np.arange(20 * RATE) / RATE, log_of(activity, 20)])
             np.savetxt(folder / f"{take}.csv", rows, "%.3f", ",", header="time,x,y,z", comments="")
-    nmcil.train("motion", data=build / "logs", out=build / "motion-run", resume=True, epochs=4)
+    nmcil.train("motion", data=build / "logs", out=build / "motion-run", resume=True)
     nmcil.export(build / "motion-run", "c", out=build / "body", name="body", overwrite=True)
     nmcil.export(train_on(SAID.values(), build), "c", out=build / "ears", name="ears", overwrite=True)
 
