@@ -18,7 +18,7 @@ from hw_sim.chip.traffic import MeshLayout, Reading, TrafficMeter
 from hw_sim.chip.wiring import build_wiring
 from hw_sim.counts import COUNTS, Counts, list_layers
 from hw_sim.engine.plan import Plan
-from hw_sim.engine.run import Execution
+from hw_sim.engine.run import Execution, State
 from hw_sim.engine.signals import Signal
 from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
 from hw_sim.errors import InputError
@@ -38,6 +38,7 @@ class Profile:
     layers: list[dict[str, Any]]
     targets: dict[str, dict[str, Any]]
     warnings: list[str] = field(default_factory=list)  # reasons to distrust the figures
+    per_second: dict[str, float] | None = None  # the counts of a stream
 
     def to_json(self) -> dict[str, Any]:
         return deepcopy({key: value for key, value in vars(self).items() if key != "mean_outputs"})
@@ -51,13 +52,18 @@ def profile(
     steps: int | None = None,
     targets: Iterable[str | Path | Target] = (),
     step_rules: Literal["nir", "sanafe"] = "nir",
+    step_seconds: float | None = None,
 ) -> Profile:
     """Run each batch as `simulate` would, keeping only the mean outputs, and price the counts on each target.
 
     With `step_rules="sanafe"` the graph is stepped as SANA-FE steps it, which changes its spikes and outputs.
+    With `step_seconds`, the samples are parts of a stream whose steps last that long. Each is then counted from the
+    state that another one left, and the figures are given by the second too.
     """
     if step_rules not in ("nir", "sanafe"):
         raise InputError(f"Unknown step rules {step_rules!r}. Choose 'nir' or 'sanafe'.")
+    if step_seconds is not None and not step_seconds > 0:
+        raise InputError(f"`step_seconds` must be above 0, not {step_seconds!r}.")
     if isinstance(batches, np.ndarray):
         raise InputError("`batches` must hold arrays of samples. Pass [inputs] for one batch.")
     chosen = _load_targets(targets)
@@ -75,7 +81,7 @@ def profile(
 
     counts: Counts = Counter()
     outputs, all_steps = [], 0
-    work = partial(_measure, plan, list(metered.values()))
+    work = partial(_measure, plan, list(metered.values()), bool(step_seconds))
     for piece_counts, average, readings in in_pieces(plan, chain([first], checked), work):
         counts.update(piece_counts)
         outputs.append(average.means())
@@ -88,14 +94,17 @@ def profile(
     layers = [asdict(layer) for layer in list_layers(network, counts)]
     chip_steps = all_steps / samples + plan.lag
     mean_outputs = np.concatenate(outputs)
+    per_sample = {name: sum(layer[name] for layer in layers) / samples for name in COUNTS}
+    seconds = step_seconds and step_seconds * all_steps / samples
     return Profile(
         mean_outputs,
         samples,
         all_steps / samples,
-        {name: sum(layer[name] for layer in layers) / samples for name in COUNTS},
+        per_sample,
         [layer | {name: layer[name] / samples for name in COUNTS} for layer in layers],
-        {estimate.target.name: estimate.to_json(means, samples, chip_steps) for estimate in estimates},
+        {each.target.name: each.to_json(means, samples, chip_steps, seconds) for each in estimates},
         _warnings(network, counts, mean_outputs, dt),
+        {name: count / seconds for name, count in per_sample.items()} if seconds else None,
     )
 
 
@@ -137,7 +146,7 @@ class _Average:
 
 
 def _measure(
-    plan: Plan, layouts: list[MeshLayout], piece: InputBatch
+    plan: Plan, layouts: list[MeshLayout], is_stream: bool, piece: InputBatch
 ) -> tuple[Counts, _Average, list[Reading]]:
     inputs, steps = piece.inputs, piece.steps
     average = _Average(plan.network.output, len(inputs), steps)
@@ -145,6 +154,10 @@ def _measure(
         inputs = np.broadcast_to(inputs, (len(inputs), steps, inputs.shape[2]))
         inputs, steps = np.pad(inputs, ((0, 0), (0, plan.lag), (0, 0))), steps + plan.lag
     meters = [TrafficMeter(layout, len(inputs), steps, pipelined=not plan.sanafe_rules) for layout in layouts]
-    execution = Execution(plan, [average, *meters])
+    if is_stream:  # the outputs are still those from rest
+        Execution(plan, [average], state := State()).play(inputs, steps)
+        execution, inputs = Execution(plan, meters, state), np.roll(inputs, 1, axis=0)
+    else:
+        execution = Execution(plan, [average, *meters])
     execution.play(inputs, steps)
     return execution.counts, average, [meter.read() for meter in meters]

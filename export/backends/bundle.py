@@ -12,14 +12,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from export.backends.backend import Backend
-from export.backends.chain import BITS
+from export.backends.backend import Backend, Obstacle
 from export.backends.stream import Stream
-from export.model import Graph, Model
-from export.model.metadata import KEY, Header, digest, parse_header
+from export.model import INPUT, Graph, Model
+from export.model.metadata import KEY, Header, Metadata, digest, parse_header
 from export.model.trace import Batch
+from hw_sim.chip.fit import Fit
 from hw_sim.errors import InputError
 
+BITS = 8
 MAX_BYTES = 1 << 24  # of a file, unpacked: several times what either chip holds
 Arrays = Mapping[str, np.ndarray]
 
@@ -31,6 +32,7 @@ class Bundle(Backend):
     manner: ClassVar[str]  # in which it is simulated
     key: ClassVar[str]  # of its figures in a profile
     scripts: ClassVar[tuple[Path, ...]] = ()
+    takes_other_neurons: ClassVar[bool] = False  # by putting its own in their place
     bits = BITS
     own_arithmetic = True
 
@@ -61,6 +63,12 @@ class Bundle(Backend):
         return {}
 
     @classmethod
+    def approximations(cls, model: Model) -> list[str]:
+        prototypes = model.metadata and model.metadata.prototypes
+        linear = "Its prototypes become rows of the classifier, and one threshold decides what is known"
+        return [linear] if prototypes and prototypes.learnt else []
+
+    @classmethod
     def holding(cls, model: Model, **tuning: Any) -> Self:
         """The folder that `write` would give, in memory, so that what is measured is what is written."""
         with TemporaryDirectory() as scratch:
@@ -84,6 +92,10 @@ class Bundle(Backend):
         for script in cls.scripts:
             (path / script.name).write_bytes(script.read_bytes())
         np.savez(path / f"{cls.chip}.npz", **arrays)  # type: ignore[arg-type]
+        if isinstance(
+            header, Metadata
+        ):  # a chip gives only its outputs, and not the features that these need
+            header = header.model_copy(update={"prototypes": None, "listening": None})
         sealed = header.sealed(cls._digests(path, description, arrays)).model_dump(mode="json")
         (path / f"{cls.chip}.json").write_text(json.dumps(description | {KEY: sealed}, indent=1) + "\n")
 
@@ -110,6 +122,24 @@ class Bundle(Backend):
             raise InputError(f"{error.filename} is missing. Export the network again.") from None
         except (ValueError, LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error):
             raise InputError(f"{self.path} is damaged. Export the network again.") from None
+
+
+def unsuited_numbers(model: Model) -> list[Obstacle]:
+    """Both chips take only events, and weights of 8 bits."""
+    obstacles = []
+    if model.input and model.input.kind != "events":
+        obstacles.append(Obstacle(INPUT, "is analog, and the chip takes only events"))
+    if (model.header.bits or 0) > BITS:
+        obstacles += [
+            Obstacle(name, f"has weights of more than {BITS} bits") for name in model.graph.synapses
+        ]
+    return obstacles
+
+
+def misfits(fit: Fit) -> list[Obstacle]:
+    """The limits that the simulator finds broken. It puts a number before each node's name."""
+    messages = ((limit.layer.partition("_")[2], limit.to_json()["message"]) for limit in fit.broken)
+    return [Obstacle(node, f"does not fit ({message.removesuffix('.')})") for node, message in messages]
 
 
 def event_counts(batch: Batch) -> np.ndarray:

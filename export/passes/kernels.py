@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from export.model import Conv, Delay, Dense, Graph, Neuron, Node
-from export.passes.rewriting import rewrite
+from export.passes.rewriting import output_synapses, rewrite
 
 
 def dense_as_conv(graph: Graph) -> Graph:
@@ -22,6 +22,17 @@ def dense_as_conv(graph: Graph) -> Graph:
         elif isinstance(node, Neuron):
             arrays: dict[str, Any] = {key: values.reshape(maps[name]) for key, values in node.arrays.items()}
             nodes[name] = replace(node, **arrays)
+    return graph.replaced(nodes)
+
+
+def classifier_as_dense(graph: Graph) -> Graph:
+    """Undoes `dense_as_conv` and `square_kernels` for the shares of a classifier."""
+    nodes: dict[str, Node] = {}
+    for name in output_synapses(graph):
+        if isinstance(node := graph.nodes[name], Conv):
+            (_, rows, columns), (top, left) = graph.input_shape(name), node.padding
+            weight = node.weight[:, :, top : top + rows, left : left + columns]
+            nodes[name] = Dense(weight.reshape(len(weight), -1), node.bias, node.step)
     return graph.replaced(nodes)
 
 

@@ -52,8 +52,8 @@ class Estimate:
         self._events.update(reading.events)
         self._seconds += reading.seconds
 
-    def to_json(self, counts: PerSample, samples: int, steps: float) -> dict[str, Any]:
-        """`steps` is how many a sample takes on a chip, the delay from layer to layer included."""
+    def to_json(self, counts: PerSample, samples: int, steps: float, seconds: float | None) -> dict[str, Any]:
+        """A sample takes `steps` on a chip, the delay from layer to layer included, and `seconds` of a stream."""
         target, plan = self.target, self.plan
         events = {key: amount / samples for key, amount in self._events.items()}
         bill, fit, on_host = self._bill(counts, events), self._fit_json(), self._on_host()
@@ -87,7 +87,13 @@ class Estimate:
         }
         if target.processor and any(counts[node, "multiplied_ops"] for node in plan.nodes):
             estimate["leaves_out"].append(_PAID_ONCE)
-        return self._as_baseline(estimate, bill, counts) if plan.network.baseline else estimate
+        if plan.network.baseline:
+            estimate = self._as_baseline(estimate, bill, counts)
+        if seconds and not target.firmware:
+            estimate["leaves_out"].append("The front end, which makes the frames of the stream")
+        return estimate | {
+            "power_w": estimate["energy_j"] / seconds if seconds and estimate["energy_j"] else None
+        }
 
     def _as_baseline(self, estimate: dict[str, Any], bill: Bill | None, counts: PerSample) -> dict[str, Any]:
         """A ReLU network is not mapped, and only its MACs are priced."""

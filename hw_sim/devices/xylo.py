@@ -32,7 +32,7 @@ class XyloSimulation:
 
     @property
     def saturated(self) -> np.ndarray:
-        """bool [samples]. The chip clips after each addition, so these samples may differ from it."""
+        """bool [samples]. Their sums may be clipped. With two synapses a neuron, xylosim may then differ."""
         return self.peak > HIGHEST
 
 
@@ -132,6 +132,11 @@ def _layers(specification: Mapping[str, Any]) -> tuple[_Layer, _Layer]:
 
 
 @kernel
+def _clipped(value: int) -> int:
+    return min(max(value, -HIGHEST - 1), HIGHEST)
+
+
+@kernel
 def _leak(value: int, dash: int) -> int:
     return max(value >> dash, 1) if value > 0 else value >> dash
 
@@ -152,15 +157,20 @@ def _step(layer: tuple, arriving: np.ndarray, state: np.ndarray, spikes: np.ndar
                 losses[index] += min(weights[source, index], 0) * count
     for neuron in range(len(spikes)):
         voltage = voltages[neuron]
-        rise, fall = max(bias[neuron], 0), min(bias[neuron], 0)
+        rise, fall, change = max(bias[neuron], 0), min(bias[neuron], 0), -_leak(voltage, dash_mem[neuron])
         for index in range(neuron, len(currents), len(spikes)):
             current = currents[index]
-            peak = max(peak, current + gains[index], -current - losses[index])
-            current = min(max(current + gains[index] + losses[index], -HIGHEST - 1), HIGHEST)
+            reach = max(current + gains[index], -current - losses[index])
+            if reach <= HIGHEST:
+                current += gains[index] + losses[index]
+            else:  # it is clipped after each addition
+                for source in range(len(arriving)):
+                    current = _clipped(current + weights[source, index] * np.int32(arriving[source]))
             currents[index] = current = current - _leak(current, dash_syn[index])
-            rise, fall = rise + max(current, 0), fall + min(current, 0)
+            rise, fall, change = rise + max(current, 0), fall + min(current, 0), _clipped(change + current)
+            peak = max(peak, reach)
         peak = max(peak, max(voltage, 0) + rise, -min(voltage, 0) - fall)
-        voltage = min(max(voltage - _leak(voltage, dash_mem[neuron]) + rise + fall, -HIGHEST - 1), HIGHEST)
+        voltage = _clipped(voltage + _clipped(change + bias[neuron]))
         spikes[neuron] = min(voltage // threshold[neuron], most) if voltage >= threshold[neuron] else 0
         voltages[neuron] = voltage - spikes[neuron] * threshold[neuron]
     return operations, peak

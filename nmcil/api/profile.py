@@ -8,12 +8,13 @@ import numpy as np
 
 import hw_sim
 from export.backends import NirFile, backend_of_target
+from export.backends.bundle import Bundle
 from export.model import Model
 from export.passes.converting import convert
 from hw_sim.errors import InputError
 from nmcil.measuring.budget import target_source
 from nmcil.measuring.models import Source, is_run, open_model
-from nmcil.measuring.pricing import CHIP_TARGETS, Targets, ask_backends, load_targets, price
+from nmcil.measuring.pricing import CHIP_TARGETS, Targets, ask_backends, load_targets, price, step_seconds
 from nmcil.measuring.samples import SampleSet, as_events, choose_samples, looks_like_spikes, run_of
 from nmcil.measuring.trained import Trained, chosen_tasks, open_run
 from nmcil.show.notebook import displayed
@@ -34,6 +35,7 @@ class ProfileResult(TypedDict):
     samples: int
     steps: float
     per_sample: dict[str, float]
+    per_second: dict[str, float] | None  # for a network that streams
     layers: list[dict[str, Any]]
     targets: dict[str, dict[str, Any]]
     warnings: list[str]
@@ -93,7 +95,14 @@ def _usual(source: Source) -> list[str]:
 def profile_model(model: Model, samples: SampleSet, targets: Targets) -> ProfileResult:
     if isinstance(model, NirFile):  # as it is, since it may hold more than a graph of ours can
         batches = (batch.values for batch in samples.batches("Profiling"))
-        measured = hw_sim.profile(model.nir_graph, batches, dt=model.dt, steps=samples.steps, targets=targets)
+        measured = hw_sim.profile(
+            model.nir_graph,
+            batches,
+            dt=model.dt,
+            steps=samples.steps,
+            targets=targets,
+            step_seconds=step_seconds(model),
+        )
         measured.warnings.extend(model.warnings)
         if any(chip.firmware for chip in load_targets(targets)):
             ask_backends(measured, convert(model), samples)
@@ -115,10 +124,11 @@ def profile_model(model: Model, samples: SampleSet, targets: Targets) -> Profile
 def _ask_chips(profile: hw_sim.Profile, file: NirFile, samples: SampleSet) -> None:
     """Where `export` could convert the file for a chip, that chip is simulated too."""
     for name, estimate in profile.targets.items():
-        if estimate["runs"] and (backend := backend_of_target(name)):
+        backend = backend_of_target(name)
+        if backend and issubclass(backend, Bundle) and (estimate["runs"] or backend.takes_other_neurons):
             try:
                 converted = backend.converted(file)
-            except InputError:  # the chip may run more than we convert, such as loops
+            except InputError:  # the chip may run more than we convert
                 return
             if not backend.obstacles(converted):
                 ask_backends(replace(profile, targets={name: estimate}), converted, samples)

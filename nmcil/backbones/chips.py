@@ -94,10 +94,13 @@ def check_chip(settings: Settings, form: InputFormat, classes: int) -> None:
 
 
 def as_on_chip(network: Network) -> Network:
-    """Makes a network train as a chip computes: with rounded weights, and a classifier without a bias."""
+    """Makes a network train as a chip computes: with rounded weights and decays, and no bias in its classifier."""
     network.classifier.bias.requires_grad_(False)
     for layer in network.layers:
         layer.bits = WEIGHT_BITS
+    for extractor in network.extractors:
+        for decay in extractor.neuron_layers.parameters():  # Xylo has 1/2, 3/4, 7/8 and so on
+            decay.requires_grad_(False).copy_(1 - 2 ** (1 - decay).log2().round().clamp(max=-1))
     return network
 
 

@@ -39,7 +39,7 @@ class FileBackbone:
 
 
 def _backbone(file: Backend, net: Builder) -> Graph:
-    """Its weights and neurons, up to its last synapses. Those were its classifier, and a run has its own."""
+    """Its weights and neurons, up to its last forward synapses. Those were its classifier, and a run has its own."""
     theirs, shape = file.read_graph(), net.shape(INPUT)
     graph = Graph(shape)
     only_dense = all(isinstance(theirs.nodes[name], Dense) for name in theirs.targets[INPUT])
@@ -50,6 +50,9 @@ def _backbone(file: Backend, net: Builder) -> Graph:
             f"{file.path} takes samples of shape {list(wanted)}, and the data has {list(shape)}. "
             + ("Set image_size and color_mode to match." if can_resize else "Give samples of that shape.")
         )
-    if len(theirs.synapses) > 1:
-        theirs = theirs.finish(theirs.sources[list(theirs.synapses)[-1]][0])
+    forward = [
+        source for name in theirs.synapses for source in theirs.sources[name] if source not in theirs.loops
+    ]
+    if len(forward) > 1:
+        theirs = theirs.finish(forward[-1])
     return graph.finish(graph.include(theirs, "nir_", INPUT))

@@ -23,7 +23,10 @@ class Trial:
 
 
 def try_on_chip(trained: Trained, backend: type[Bundle]) -> Trial:
-    """Refuses a network that would stall the chip, or do much worse there than it did as trained."""
+    """Refuses a network that would stall the chip, or do much worse there than it did as trained.
+
+    Where a chip takes neurons that are not its own, a loss is to be expected of those, and is only stated.
+    """
     tested = choose_samples(trained, trained.run)
     chosen = tuning(backend, trained)
     folder = backend.holding(trained, **chosen)
@@ -32,7 +35,8 @@ def try_on_chip(trained: Trained, backend: type[Bundle]) -> Trial:
         raise InputError(stream.broken[0].remark)
     logits = logits_of(trained, tested), stream.logits
     before, after = (100.0 * (each.argmax(1) == tested.labels) for each in logits)
-    if (before - after).mean() - 2 * (before - after).std() / np.sqrt(len(tested)) > MOST_LOST:
+    lost = (before - after).mean() - 2 * (before - after).std() / np.sqrt(len(tested))
+    if lost > MOST_LOST and (trained.run.settings.chip or not backend.takes_other_neurons):
         raise InputError(
             f"On {backend.chip.title()}, with samples back to back, the accuracy would fall from "
             f"{before.mean():.1f}% to {after.mean():.1f}%. {backend.approximations(trained)[0]}. "

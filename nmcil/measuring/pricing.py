@@ -41,9 +41,20 @@ def price(
 ) -> hw_sim.Profile:
     """Runs the model's graph in the simulator, and then asks the back ends. Without `measure` they only estimate."""
     batches = (batch.values for batch in samples.batches(label))
-    profile = hw_sim.profile(simulated(model.graph), batches, dt=DT, steps=samples.steps, targets=targets)
+    profile = hw_sim.profile(
+        simulated(model.graph),
+        batches,
+        dt=DT,
+        steps=samples.steps,
+        targets=targets,
+        step_seconds=step_seconds(model),
+    )
     ask_backends(profile, model, samples, measure)
     return profile
+
+
+def step_seconds(model: Model) -> float | None:
+    return model.input.step_seconds if model.input else None
 
 
 def ask_backends(profile: hw_sim.Profile, model: Model, samples: SampleSet, measure: bool = True) -> None:
@@ -56,6 +67,8 @@ def ask_backends(profile: hw_sim.Profile, model: Model, samples: SampleSet, meas
             blocking = {"feature": "export", "layers": [first.node], "message": f"{first}.", "blocks": True}
             estimate["unsupported"].append(blocking)
             continue
+        for lack in estimate["unsupported"]:  # which the back end approximates
+            lack["blocks"] = False
         most = min(BACKEND_SAMPLES, BACKEND_VALUES // samples.raw[0].size + 1)
         estimate |= {"runs": True} | backend.costs(model, samples.whole(most), measure)
         if measure and issubclass(backend, Bundle):

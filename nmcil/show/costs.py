@@ -34,6 +34,16 @@ def show_profile(result: Result, verbose: bool = False) -> None:
         spikes, operations, macs, _ = (quantity(result["per_sample"][key]) for key in _COUNTS)
         say(f"A sample takes {spikes} spikes, {operations} synaptic operations and {macs} MACs.")
     _show_costs(result)
+    if per_second := result.get("per_second"):
+        spikes, operations, macs, _ = (quantity(per_second[key]) for key in _COUNTS)
+        say(
+            f"A second of its stream takes {spikes} spikes, {operations} synaptic operations and {macs} MACs."
+        )
+        targets = result["targets"].items()
+        if powers := [
+            f"{quantity(each['power_w'], 'W')} on {name}" for name, each in targets if each["power_w"]
+        ]:
+            say(f"That is {', '.join(powers)}, without the front end and what is not included.")
     for name, estimate in result["targets"].items():
         if notes := [note for note in _notes(estimate) if verbose or note[0] in _ALWAYS_SHOWN]:
             say(f"{name}: {estimate['description']}".removesuffix(": "), "bold")

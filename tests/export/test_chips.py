@@ -23,6 +23,7 @@ from export.backends.xylo.peer import in_xylosim
 from export.model import INPUT, Conv, Dense, Graph, Model, Neuron, Pool, Sum
 from export.model.format import Binning
 from export.model.metadata import Conversion, Metadata
+from export.model.prototypes import LOGIT, threshold_offset
 from export.model.trace import Batch
 from nmcil import InputError
 from nmcil.backbones.builder import Builder
@@ -178,6 +179,17 @@ def test_a_folder_knows_all_but_a_twentieth_of_the_held_out_samples_by_its_own_l
     least = min(each["familiarity"] for each in predictions)  # of ten, none may be left out
     assert FOLDERS[chip](folder).known_threshold == least != Trained(runs[chip]).metadata.known_threshold
     assert all(each["known"] for each in predictions)
+
+
+@both_chips
+def test_the_sensitivity_moves_a_folders_threshold_as_it_does_the_hosts(runs, chip, tmp_path):
+    x = runs[chip].test_samples().x
+    nmcil.export(runs[chip], chip, out=tmp_path / "strict", sensitivity=0.3)
+    usual, predictions = exported(runs, chip, tmp_path), nmcil.predict(tmp_path / "strict", x)["predictions"]
+    assert predictions == nmcil.predict(usual, x, sensitivity=0.3)["predictions"]
+    bar = FOLDERS[chip](usual).known_threshold + threshold_offset(0.3) / LOGIT
+    assert [each["known"] for each in predictions] == [each["familiarity"] >= bar for each in predictions]
+    assert predictions != nmcil.predict(usual, x)["predictions"]
 
 
 def test_a_neuron_that_the_chip_does_not_have_is_refused_and_the_report_says_how_badly_it_does(tmp_path):
@@ -403,10 +415,14 @@ def test_sinabs_follows_pools_floors_and_a_reset_to_zero(tmp_path):
         ("speck", (1, 9, 9), [Conv(full(1, 1, 1, 1), stride=(3, 3)), IF], "'n0_spikes' .* stride of 3"),
         ("speck", (2, 34, 34), [Conv(full(17, 2, 1, 1)), IF], "'n0_spikes' .* neuron entries"),
         ("speck", (1, 2, 2), [Conv(full(1, 1, 1, 1)), IF] * 10, "no room left"),
-        ("xylo", (4,), [Dense(full(3, 4)), IF, classifier(3)], "'n1' does not filter"),
-        ("xylo", (4,), [Dense(full(3, 4)), replace(CUBA, decay=0.9), classifier(3)], "'n1' decays"),
-        ("xylo", (4,), [Dense(full(3, 4)), replace(CUBA, reset="zero"), classifier(3)], "'n1' resets"),
-        ("xylo", (4,), [Dense(full(3, 4)), CUBA], "'n1' is not a classifier"),
+        ("xylo", (1, 2, 2), [Conv(full(1, 1, 1, 1)), CUBA, classifier(4)], "'n0' is a convolution"),
+        ("xylo", (4,), [Dense(full(3, 4)), Neuron("relu"), classifier(3)], "'n1' is a relu"),
+        (
+            "xylo",
+            (4,),
+            [Dense(full(3, 4)), replace(CUBA, threshold=1e4), classifier(3)],
+            "'n1' has a threshold",
+        ),
         ("xylo", (17,), [Dense(full(3, 17)), CUBA, classifier(3)], "17 inputs"),
         ("xylo", (4,), [Dense(full(129, 4)), CUBA, classifier(129)], "'n1' .* input reaches 129"),
         ("xylo", (4,), [Dense(full(20, 4)), CUBA, classifier(20, 17)], "17 outputs"),

@@ -141,3 +141,13 @@ def test_their_delays_may_differ_from_one_neuron_to_the_next(back):
     assert 0.1 < expected.mean() < 0.9
     np.testing.assert_array_equal(file.trace(Batch(x)).outputs, expected)
     np.testing.assert_array_equal(simulate(file.graph, Batch(x)).outputs, expected)
+
+
+def test_a_stream_is_counted_by_the_second_with_its_delays_full():
+    graph = chain([2], nir.Delay(np.full(2, 3 * DT)), nir.Linear(np.ones((5, 2))), lif([5]))
+    x = np.ones((3, 4, 2), np.uint8)
+    cut, stream = (hw_sim.profile(graph, [x], dt=DT, targets=["rolls"], step_seconds=s) for s in (None, 0.02))
+    assert (cut.per_sample["synaptic_ops"], cut.per_second) == (10, None)
+    assert stream.per_second["synaptic_ops"] == pytest.approx(10 * 50)
+    assert stream.targets["rolls"]["power_w"] == pytest.approx(10 * 50 * 0.077e-12, rel=1e-6, abs=0)
+    np.testing.assert_array_equal(stream.mean_outputs, cut.mean_outputs)

@@ -67,7 +67,7 @@ def in_xylosim(xylosim, given, counts):
     return layer.rec_recurrent_spikes, output_spikes, np.transpose(layer.rec_v_mem_out)
 
 
-def test_it_equals_xylosim_bit_for_bit_unless_it_reports_saturation():
+def test_it_equals_xylosim_bit_for_bit_unless_two_synapses_saturate():
     xylosim = pytest.importorskip("xylosim.v2")
     saturated, differing, most = [], [], 0
     for seed in range(120):
@@ -79,6 +79,8 @@ def test_it_equals_xylosim_bit_for_bit_unless_it_reports_saturation():
         theirs = in_xylosim(xylosim, specification, np.concatenate(inputs))
         differing.append(not all(map(np.array_equal, ours, theirs)))
         saturated.append(run.saturated.any())
+        if specification["weights_in"].shape[2] == 1:
+            assert not differing[-1]
         most = max(most, run.spikes[1].max() * (not saturated[-1]))
     assert not np.any(np.array(differing) & ~np.array(saturated))
     assert sum(saturated) < 80 and any(differing) and most == 31

@@ -21,6 +21,7 @@ from export.model import Graph, Model
 from export.model.metadata import DT, KEY, Conversion, digest, parse_header
 from export.model.model import IN_MEMORY
 from export.model.trace import Batch, Runner, Trace
+from export.passes.kernels import classifier_as_dense
 from hw_sim.errors import InputError, unknown
 from hw_sim.graph.extensions import with_subtracting_reset
 from hw_sim.graph.flat import flatten_graph
@@ -68,7 +69,8 @@ class NirFile(Backend):
             logging.getLogger("nmcil").warning(doubt)
 
     def read_graph(self) -> Graph:
-        return import_nir(self.network, self.dt)
+        graph = import_nir(self.network, self.dt)
+        return classifier_as_dense(graph) if self.metadata and self.metadata.prototypes else graph
 
     @classmethod
     def wrote(cls, path: Path) -> bool:
@@ -76,13 +78,13 @@ class NirFile(Backend):
 
     @classmethod
     def obstacles(cls, model: Model) -> list[Obstacle]:
-        nodes = portable(model.graph, model.header.steps).nodes
+        nodes = portable(model).nodes
         return [Obstacle(name, reason) for name, node in nodes.items() if (reason := missing_in_nir(node))]
 
     @classmethod
     def write(cls, model: Model, path: Path) -> None:
         header = model.header
-        written = nir_graph(portable(model.graph, header.steps), "plain" if header.plain else "portable")
+        written = nir_graph(portable(model), "plain" if header.plain else "portable")
         written.metadata = {KEY: header.sealed(_digests(written)).model_dump_json()}
         path.write_bytes(_serialised(written).getbuffer())  # HDF5 itself crashes on a full disk
 

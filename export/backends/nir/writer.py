@@ -7,7 +7,7 @@ import hw_sim
 from export.backends.nir.cycles import Cycle, find_cycles, without_biases_in_cycles
 from export.backends.nir.links import zeros_between
 from export.backends.nir.nodes import Form, flatten, nir_node
-from export.model import INPUT, Delay, Dense, Graph, Shape, Sum
+from export.model import INPUT, Delay, Dense, Graph, Model, Shape, Sum
 from export.model.metadata import DT
 from export.model.trace import Batch, Trace
 from export.passes.kernels import dense_as_conv, square_kernels
@@ -17,10 +17,14 @@ from export.passes.spreading import lower_max_pools, spread_spikes
 from export.passes.thresholds import share_thresholds
 
 
-def portable(graph: Graph, steps: int | None) -> Graph:
+def portable(model: Model) -> Graph:
     """The same network from the nodes that all importers share, as far as that can be done exactly."""
-    graph = share_thresholds(without_biases_in_cycles(graph))
-    graph = lower_max_pools(pools_as_synapses(fold_output_pools(graph)), one_step=steps == 1)
+    graph, steps = share_thresholds(without_biases_in_cycles(model.graph)), model.header.steps
+    if not (
+        model.metadata and model.metadata.prototypes
+    ):  # which need the features that the classifier reads
+        graph = fold_output_pools(graph)
+    graph = lower_max_pools(pools_as_synapses(graph), one_step=steps == 1)
     return _with_kernels(spread_spikes(graph) if steps == 1 else graph)
 
 
@@ -79,7 +83,8 @@ def _schedule(graph: Graph, sources: dict[str, list[str]]) -> list[str]:
         depths[name] = 1 + max((depths[source] for source in before[name]), default=0)
     while waiting:
         if missing := [source for source in before[waiting[-1]] if source not in order]:
-            waiting.append(min(missing, key=depths.__getitem__))
+            # A classifier's shares keep their order, which is that of the features.
+            waiting.append(missing[0] if waiting[-1] == graph.last else min(missing, key=depths.__getitem__))
         elif (name := waiting.pop()) not in order:
             order[name] = None
             waiting[:0] = sources[name] if name in loops else []

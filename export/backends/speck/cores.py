@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from export.backends.backend import Obstacle
-from export.backends.chain import BITS, Link, misfits
+from export.backends.bundle import BITS, misfits
 from export.backends.nir.writer import simulated
+from export.backends.speck.chain import Link
 from export.backends.speck.floor import usual_floor
 from export.model import INPUT, Conv, Graph, Neuron, Pool, Shape
 from export.model.rounding import weight_step

@@ -11,8 +11,8 @@ import numpy as np
 import hw_sim
 from export.backends.backend import Consumer, Obstacle
 from export.backends.bundle import Bundle, event_counts
-from export.backends.chain import read_chain
 from export.backends.speck.camera import camera_view, differences
+from export.backends.speck.chain import read_chain
 from export.backends.speck.cores import READOUT_SPACING, Core, Cores, unsuited
 from export.backends.speck.floor import best_floor
 from export.backends.speck.peer import in_sinabs
@@ -85,7 +85,7 @@ class SpeckFolder(Bundle):
         notes = ["Speck has no time step, so its spikes differ from the run's, and its outputs count spikes"]
         if any(neuron.floor != 0 for neuron in model.graph.neurons.values()):
             notes.insert(0, "Speck never resets, and this network was not trained for that, with floor = 0")
-        return notes + differences(model)
+        return notes + differences(model) + super().approximations(model)
 
     @classmethod
     def costs(cls, model: Model, samples: Batch, measure: bool = True) -> dict[str, Any]:

@@ -7,59 +7,77 @@ from pathlib import Path
 import numpy as np
 
 from export.backends.backend import Consumer, Obstacle
-from export.backends.bundle import Bundle, event_counts
-from export.backends.chain import misfits, read_chain
+from export.backends.bundle import BITS, Bundle, event_counts, misfits, unsuited_numbers
 from export.backends.nir.writer import simulated
 from export.backends.stream import Stream, chip_figures, mixed_order
+from export.backends.xylo.layers import foreign_nodes, lags, read_layers, with_readout
 from export.backends.xylo.peer import HIDDEN, in_xylosim
 from export.backends.xylo.specification import (
     MAX_TRAILING_STEPS,
-    logit_scale,
+    describe,
+    differences,
+    falls_silent,
     specify,
-    trailing_steps,
-    unsuited,
 )
-from export.model import Model
+from export.model import Graph, Model
 from export.model.metadata import DT
 from export.model.trace import Batch, Runner, Trace
+from export.passes.converting import convert, is_on_grids
+from export.passes.thresholds import fill_weight_ranges
+from hw_sim.chip.target import load_target
 from hw_sim.devices.placing import place
-from hw_sim.devices.xylo import MOST_INPUT_SPIKES, XyloSimulation, simulate_xylo
+from hw_sim.devices.xylo import HIGHEST, MOST_INPUT_SPIKES, XyloSimulation, simulate_xylo
 
-_SATURATION = "could pass the 16 bits of a neuron's state, where the chip clips them in its own order"
+TARGET = "xylo-audio3"
 
 
 class XyloFolder(Bundle):
-    chip, target = "xylo", "xylo-audio3"
+    chip, target = "xylo", TARGET
     manner, key = "in the chip's integers", "in_integers"
-    advice = "Xylo needs a network that was trained for it: use the preset xylo, as in `nmcil train xylo`."
+    takes_other_neurons = True
+    advice = "The preset xylo trains a network that fits, as in `nmcil train xylo`."
 
     def open(self) -> None:
-        self.trailing_steps, self.saturated = int(self.description["trailing_steps"]), 0
-        if not 0 <= self.trailing_steps <= MAX_TRAILING_STEPS:
+        self.trailing_steps = int(self.description["trailing_steps"])
+        self.answer_steps = int(self.description.get("answer_steps", self.trailing_steps))
+        if not 0 <= self.answer_steps <= self.trailing_steps <= MAX_TRAILING_STEPS:
             raise ValueError("its trailing steps are out of range")
 
     @classmethod
     def obstacles(cls, model: Model) -> list[Obstacle]:
-        links, obstacles = read_chain(model)
-        if not obstacles and (len(links) < 2 or links[-1].neuron):
-            obstacles.append(Obstacle(model.graph.last, "is not a classifier behind hidden neurons"))
-        obstacles += [each for link in links for each in unsuited(link)]
-        return obstacles or misfits(place(simulated(model.graph), "xylo-audio3", DT))
+        graph = with_readout(model.graph)
+        return (
+            unsuited_numbers(model) + foreign_nodes(graph)
+            or lags(read_layers(graph))[1]
+            or misfits(place(simulated(graph), TARGET, DT))
+            or _out_of_range(graph)
+        )
+
+    @classmethod
+    def converted(cls, model: Model, bits: int | None = None) -> Model:
+        """Each neuron has its own threshold, so its weights can fill the 8 bits."""
+        graph = model.graph if is_on_grids(model.graph) else fill_weight_ranges(model.graph)
+        return convert(Model(graph, model.header, model.path), BITS if bits is None else bits)
 
     @classmethod
     def write(cls, model: Model, path: Path) -> None:
-        links, _ = read_chain(model)
-        description = {"trailing_steps": trailing_steps(links), "logit_scale": logit_scale(links)}
-        cls.save(path, model.header, description, specify(links))
+        graph = with_readout(model.graph)
+        cls.save(path, model.header, describe(graph), specify(graph))
 
     @classmethod
     def approximations(cls, model: Model) -> list[str]:
         notes = ["Xylo rounds each leak to an integer, and takes a step for each layer"]
+        if kinds := dict.fromkeys(
+            kind for each in model.graph.neurons.values() for kind in differences(each)
+        ):
+            notes.insert(0, f"It was not trained for Xylo, whose neurons {'; '.join(kinds)}")
+        if not falls_silent(model.graph):
+            notes.append("Its loops or biases keep it from coming to rest, and the chip does not reset it")
         if model.input and model.input.front_end:
             notes.append(
                 "Its input is the spikes of nmcil's front end, and not of the chip's microphone path"
             )
-        return notes
+        return notes + super().approximations(model)
 
     def stream(self, samples: Batch, seconds: np.ndarray | None = None) -> Stream:
         order = mixed_order(len(samples.values))
@@ -72,16 +90,17 @@ class XyloFolder(Bundle):
     def trace(self, batch: Batch, record: bool = False) -> Trace:
         return Trace(self._logits(self._simulate(batch), batch)[:, None])
 
+    def as_written(self, rounded: Runner) -> Runner:
+        """With no reset, since a network that was not trained for the chip may depend on one."""
+        return lambda batch: Trace(self.stream(batch).logits[:, None])
+
     def consumers(self, has_run: bool) -> list[Consumer]:
         def load() -> Runner:
             run = in_xylosim(self.arrays)
             return lambda batch: run(_fed(batch, self.trailing_steps))
 
-        def causes() -> list[str]:
-            return [f"The sums of {self.saturated} samples {_SATURATION}."] if self.saturated else []
-
         missing = None if find_spec("xylosim") else "xylosim is not installed: pip install xylosim"
-        return [Consumer("xylosim", load, "xylosim", missing, causes)]
+        return [Consumer("xylosim", load, "xylosim", missing)]
 
     def reference(self) -> tuple[str, Runner]:
         def integers(batch: Batch) -> Trace:
@@ -91,16 +110,32 @@ class XyloFolder(Bundle):
         return "hw_sim, in the chip's integers", integers
 
     def _logits(self, run: XyloSimulation, batch: Batch) -> np.ndarray:
-        return (run.output_voltages.sum(1) * self.logit_scale / batch.values.shape[1]).astype(np.float32)
+        steps = batch.values.shape[1]
+        totals = run.output_voltages[:, : steps + self.answer_steps].sum(1)
+        return (totals * self.logit_scale / steps).astype(np.float32)
 
     def _simulate(self, batch: Batch, reset: bool = True) -> XyloSimulation:
         run = simulate_xylo(self.arrays, _fed(batch, self.trailing_steps), reset=reset)
         if count := int(run.saturated.sum()):
-            self.saturated += count
             logging.getLogger("nmcil").warning(
-                f"The sums of {count} of {len(run.peak)} samples {_SATURATION}. Train with a higher weight_decay."
+                f"The sums of {count} of {len(run.peak)} samples could pass the 16 bits of a neuron's state, "
+                "where the chip clips them. Smaller weights avoid that."
             )
         return run
+
+
+def _out_of_range(graph: Graph) -> list[Obstacle]:
+    """What shows only once the layers have their places and their integers."""
+    given, core = specify(graph), load_target(TARGET).recurrent_core
+    assert core
+    names = [layer.name for layer in read_layers(graph)[:-1] for _ in layer.bias]
+    reasons = dict.fromkeys(
+        (names[index] for index in np.flatnonzero((given["threshold"] < 1) | (given["threshold"] > HIGHEST))),
+        "has a threshold that 16 bits cannot hold",
+    )
+    if given["weights_in"].shape[1] > core.input_targets or len(given["weights_out"]) > core.output_sources:
+        reasons[names[0]] = "cannot lie both where the chip's inputs reach and where its outputs read"
+    return [Obstacle(*each) for each in reasons.items()]
 
 
 def _fed(batch: Batch, trailing: int) -> np.ndarray:

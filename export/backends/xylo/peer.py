@@ -22,6 +22,8 @@ def in_xylosim(given: Specification) -> Callable[[np.ndarray], Trace]:
     # A layer only points at its synapses, so they must outlive its run.
     entering, recurrent, leaving = (synapses(given[f"weights_{name}"]) for name in ("in", "rec", "out"))
     hidden, outputs = len(recurrent), len(given["threshold_out"])
+    sizes = {"bias": hidden, "bias_out": outputs}
+    biases = {key: given.get(key, np.zeros(size, int)).tolist() for key, size in sizes.items()}
 
     def run(counts: np.ndarray) -> Trace:
         voltages, spikes = [], []
@@ -31,15 +33,14 @@ def in_xylosim(given: Specification) -> Callable[[np.ndarray], Trace]:
                 synapses_rec=recurrent,
                 synapses_out=[[]] * (hidden - len(leaving)) + leaving,
                 aliases=[[]] * hidden,
-                has_bias=False,
-                bias=[0] * hidden,
-                bias_out=[0] * outputs,
-                weight_shift_inp=0,
-                weight_shift_rec=0,
+                has_bias=any(biases["bias"] + biases["bias_out"]),
+                weight_shift_inp=int(given.get("weight_shift_in", 0)),
+                weight_shift_rec=int(given.get("weight_shift_rec", 0)),
                 weight_shift_out=0,
                 dash_syns=given["dash_syn"][:, None].tolist(),
                 dash_syns_out=given["dash_syn_out"][:, None].tolist(),
                 name="nmcil",
+                **biases,
                 **{
                     key: given[key].tolist()
                     for key in ("threshold", "threshold_out", "dash_mem", "dash_mem_out")

@@ -1,15 +1,13 @@
-"""A graph as a chip sees it: layers in a row, each of synapses without a bias, neurons, and perhaps a pool."""
+"""A graph as Speck sees it: layers in a row, each of synapses without a bias, neurons, and perhaps a pool."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from export.backends.backend import Obstacle
-from export.model import INPUT, Model, Neuron, Pool, Shape, Sum, Synapses
+from export.backends.bundle import BITS, unsuited_numbers
+from export.model import Model, Neuron, Pool, Shape, Sum, Synapses
 from export.passes.rounding import round_weights
-from hw_sim.chip.fit import Fit
-
-BITS = 8
 
 
 @dataclass
@@ -38,11 +36,7 @@ class Link:
 def read_chain(model: Model) -> tuple[list[Link], list[Obstacle]]:
     """The layers of a lowered graph, and what keeps it from being such a row. If anything does, they are partial."""
     links: list[Link] = []
-    obstacles, graph = [], model.graph
-    if model.input and model.input.kind != "events":
-        obstacles.append(Obstacle(INPUT, "is analog, and the chip takes only events"))
-    if (model.header.bits or 0) > BITS:
-        obstacles += [Obstacle(name, f"has weights of more than {BITS} bits") for name in graph.synapses]
+    obstacles, graph = unsuited_numbers(model), model.graph
     if forks := [name for name, targets in graph.targets.items() if len(targets) > 1]:
         return [], [*obstacles, Obstacle(forks[0], "feeds several layers, and only a chain is written")]
     rounded = round_weights(graph, BITS).synapses  # weights that were trained in 8 bits lose nothing
@@ -62,13 +56,3 @@ def read_chain(model: Model) -> tuple[list[Link], list[Obstacle]]:
         Obstacle(link.name, "has only zeros as weights") for link in links if not link.synapses.weight.any()
     ]
     return links, obstacles + empty
-
-
-def misfits(fit: Fit) -> list[Obstacle]:
-    """The limits that the simulator finds broken. It puts a number before each node's name."""
-    return [
-        Obstacle(
-            limit.layer.partition("_")[2], f"does not fit ({limit.to_json()['message'].removesuffix('.')})"
-        )
-        for limit in fit.broken
-    ]
