@@ -80,10 +80,10 @@ class SimulatedCore:
 
 def _check(node: Node) -> None:
     op = node.op
-    if op.kind != "lif" or op.decay != 1 or op.synaptic_decay:
+    if op.kind != "lif" or np.any(op.decay != 1) or np.any(op.synaptic_decay):
         raise node.error("is not Speck's neuron, which integrates and fires. Use a decay of 1 and no filter")
-    if not (_whole(op.threshold, 1, _HIGHEST) and _whole(op.floor or 0, _LOWEST, 0)):
-        raise node.error("needs a threshold above 0 and a floor up to 0, both integers of 16 bits")
+    if np.ndim(op.threshold) or not (_whole(op.threshold, 1, _HIGHEST) and _whole(op.floor or 0, _LOWEST, 0)):
+        raise node.error("needs one threshold above 0 and a floor up to 0, both integers of 16 bits")
     if not node.sources:
         raise node.error("gets no input. Give it weights that are not all zero")
     for branch in node.sources:

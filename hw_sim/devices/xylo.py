@@ -32,14 +32,14 @@ class XyloSimulation:
 
     @property
     def saturated(self) -> np.ndarray:
-        """bool [samples]. Their sums may be clipped. With two synapses a neuron, xylosim may then differ."""
+        """bool [samples]. Whether its sums may have been clipped."""
         return self.peak > HIGHEST
 
 
 class _Layer(NamedTuple):
-    weights: np.ndarray  # [sources, synapses * neurons], shifted
+    weights: np.ndarray  # [sources, neurons], shifted
     fan_out: np.ndarray
-    dash_syn: np.ndarray  # [synapses * neurons]
+    dash_syn: np.ndarray
     dash_mem: np.ndarray
     threshold: np.ndarray
     bias: np.ndarray
@@ -93,42 +93,33 @@ def _layers(specification: Mapping[str, Any]) -> tuple[_Layer, _Layer]:
         return values.astype(np.int32)
 
     def matrix(name: str) -> np.ndarray:
-        """[sources, synapses, neurons]"""
         weights = read(f"weights_{name}")
-        if weights.ndim < 2 or weights.shape[2:] not in ((), (1,), (1 + (name != "out"),)):
+        if weights.ndim < 2 or weights.shape[2:] not in ((), (1,)):  # a neuron's second synapse is not simulated
             raise InputError(f"Xylo needs a matrix as its weights_{name}, not {list(weights.shape)}.")
-        return np.atleast_3d(weights).swapaxes(1, 2) << read(f"weight_shift_{name}")
+        return weights.reshape(weights.shape[:2]) << read(f"weight_shift_{name}")
 
     if (aliases := specification.get("aliases")) is not None and any(map(len, aliases)):
         raise InputError("Xylo's aliases are not simulated. Use weights in their place.")
     entering, leaving = matrix("in"), matrix("out")
-    channels, _, reached = entering.shape
-    recurrent = (
-        np.zeros((reached, 1, reached), np.int32)
-        if specification.get("weights_rec") is None
-        else matrix("rec")
-    )
-    neurons, synapses = len(recurrent), max(entering.shape[1], recurrent.shape[1])
-    if recurrent.shape[2] != neurons or max(reached, len(leaving)) > neurons:
+    channels, reached = entering.shape
+    has_loops = specification.get("weights_rec") is not None
+    recurrent = matrix("rec") if has_loops else np.zeros((reached, reached), np.int32)
+    neurons = len(recurrent)
+    if recurrent.shape[1] != neurons or max(reached, len(leaving)) > neurons:
         raise InputError(
             "Xylo needs a square weights_rec, with all the neurons of weights_in and weights_out."
         )
     check_limit("the number of inputs and hidden neurons", channels + neurons, _MAX_SOURCES)
-    into_hidden = np.zeros((channels + neurons, synapses, neurons), np.int32)
-    into_hidden[:channels, : entering.shape[1], :reached] = entering
-    into_hidden[channels:, : recurrent.shape[1]] = recurrent
-    into_output = np.pad(leaving, ((neurons - len(leaving), 0), (0, 0), (0, 0)))
+    into_hidden = np.vstack([np.pad(entering, ((0, 0), (0, neurons - reached))), recurrent])
+    into_output = np.pad(leaving, ((neurons - len(leaving), 0), (0, 0)))
 
-    def layer(weights: np.ndarray, filters: list[str], suffix: str, most: int) -> _Layer:
-        size, flat = weights.shape[2], np.ascontiguousarray(weights.reshape(len(weights), -1))
-        dash_syn = np.concatenate([read(name, size) for name in filters])
-        dash_mem, threshold, bias = (read(name + suffix, size) for name in ("dash_mem", "threshold", "bias"))
-        return _Layer(flat, np.count_nonzero(flat, axis=1), dash_syn, dash_mem, threshold, bias, most)
+    def layer(weights: np.ndarray, suffix: str, most: int) -> _Layer:
+        names = "dash_syn", "dash_mem", "threshold", "bias"
+        dash_syn, dash_mem, threshold, bias = (read(name + suffix, weights.shape[1]) for name in names)
+        weights, fan_out = np.ascontiguousarray(weights), np.count_nonzero(weights, axis=1)
+        return _Layer(weights, fan_out, dash_syn, dash_mem, threshold, bias, most)
 
-    return (
-        layer(into_hidden, ["dash_syn", "dash_syn_2"][:synapses], "", MOST_HIDDEN_SPIKES),
-        layer(into_output, ["dash_syn_out"], "_out", 1),
-    )
+    return layer(into_hidden, "", MOST_HIDDEN_SPIKES), layer(into_output, "_out", 1)
 
 
 @kernel
@@ -156,21 +147,18 @@ def _step(layer: tuple, arriving: np.ndarray, state: np.ndarray, spikes: np.ndar
                 gains[index] += max(weights[source, index], 0) * count
                 losses[index] += min(weights[source, index], 0) * count
     for neuron in range(len(spikes)):
-        voltage = voltages[neuron]
-        rise, fall, change = max(bias[neuron], 0), min(bias[neuron], 0), -_leak(voltage, dash_mem[neuron])
-        for index in range(neuron, len(currents), len(spikes)):
-            current = currents[index]
-            reach = max(current + gains[index], -current - losses[index])
-            if reach <= HIGHEST:
-                current += gains[index] + losses[index]
-            else:  # it is clipped after each addition
-                for source in range(len(arriving)):
-                    current = _clipped(current + weights[source, index] * np.int32(arriving[source]))
-            currents[index] = current = current - _leak(current, dash_syn[index])
-            rise, fall, change = rise + max(current, 0), fall + min(current, 0), _clipped(change + current)
-            peak = max(peak, reach)
-        peak = max(peak, max(voltage, 0) + rise, -min(voltage, 0) - fall)
-        voltage = _clipped(voltage + _clipped(change + bias[neuron]))
+        current, voltage = currents[neuron], voltages[neuron]
+        reach = max(current + gains[neuron], -current - losses[neuron])
+        if reach <= HIGHEST:
+            current += gains[neuron] + losses[neuron]
+        else:  # it is clipped after each addition
+            for source in range(len(arriving)):
+                current = _clipped(current + weights[source, neuron] * np.int32(arriving[source]))
+        currents[neuron] = current = current - _leak(current, dash_syn[neuron])
+        rise = max(voltage, 0) + max(current, 0) + max(bias[neuron], 0)
+        peak = max(peak, reach, rise, rise - (voltage + current + bias[neuron]))
+        change = _clipped(_clipped(current - _leak(voltage, dash_mem[neuron])) + bias[neuron])
+        voltage = _clipped(voltage + change)
         spikes[neuron] = min(voltage // threshold[neuron], most) if voltage >= threshold[neuron] else 0
         voltages[neuron] = voltage - spikes[neuron] * threshold[neuron]
     return operations, peak

@@ -100,7 +100,7 @@ def test_a_file_with_prototypes_gives_back_the_features_that_they_are_made_of(tm
     expected = feature_totals(graph, model.input, 3, x)
     nothing = np.zeros((0, 2), int)
     space = Space(
-        projection=np.ones((2, expected.shape[1]), int), centre=np.zeros(2, int), background=nothing
+        projection=np.ones((2, expected.shape[1]), int), centre=np.zeros(2, int), background=nothing, typical=3000, floor=0, share=0
     )
     table = Table.empty(2).added(np.ones((3, 2), int), np.arange(3))
     NirFile.write(model.with_header(prototypes=Prototypes(space=space, table=table, trained=2)), path)

@@ -15,16 +15,15 @@ ONE = {
 
 def random_specification(seed, shift):
     rng = np.random.default_rng(seed)
-    hidden, outputs, synapses = rng.integers(8, 40), rng.integers(1, 11), rng.integers(1, 3)
+    hidden, outputs = rng.integers(8, 40), rng.integers(1, 11)
 
     def weights(*shape):
         return (rng.integers(-128, 128, shape) * (rng.random(shape) < 0.3)).astype(np.int8)
 
     specification = {
-        "weights_in": weights(16, hidden - 3, synapses),
-        "weights_rec": weights(hidden, hidden, synapses) // 8,
+        "weights_in": weights(16, hidden - 3, 1),
+        "weights_rec": weights(hidden, hidden, 1) // 8,
         "weights_out": weights(hidden - 2, outputs),
-        "dash_syn_2": rng.integers(0, 4, hidden),
     }
     for suffix, size in ("", hidden), ("_out", outputs):
         specification |= {
@@ -53,7 +52,7 @@ def in_xylosim(xylosim, given, counts):
         aliases=[[]] * hidden,
         has_bias=bool(given["bias"].any() or given["bias_out"].any()),
         weight_shift_inp=given["weight_shift_in"],
-        dash_syns=np.column_stack([given["dash_syn"], given["dash_syn_2"]]).tolist(),
+        dash_syns=given["dash_syn"][:, None].tolist(),
         dash_syns_out=given["dash_syn_out"][:, None].tolist(),
         name="test",
         **{name: given[name] for name in ("weight_shift_rec", "weight_shift_out")},
@@ -67,9 +66,9 @@ def in_xylosim(xylosim, given, counts):
     return layer.rec_recurrent_spikes, output_spikes, np.transpose(layer.rec_v_mem_out)
 
 
-def test_it_equals_xylosim_bit_for_bit_unless_two_synapses_saturate():
+def test_it_equals_xylosim_bit_for_bit_saturated_or_not():
     xylosim = pytest.importorskip("xylosim.v2")
-    saturated, differing, most = [], [], 0
+    saturated, most = [], 0
     for seed in range(120):
         specification = random_specification(seed, shift=seed % 6)
         rng = np.random.default_rng(seed)
@@ -77,13 +76,10 @@ def test_it_equals_xylosim_bit_for_bit_unless_two_synapses_saturate():
         run = simulate_xylo(specification, inputs)
         ours = map(np.concatenate, (run.spikes, run.output_spikes, run.output_voltages))
         theirs = in_xylosim(xylosim, specification, np.concatenate(inputs))
-        differing.append(not all(map(np.array_equal, ours, theirs)))
+        assert all(map(np.array_equal, ours, theirs))
         saturated.append(run.saturated.any())
-        if specification["weights_in"].shape[2] == 1:
-            assert not differing[-1]
         most = max(most, run.spikes[1].max() * (not saturated[-1]))
-    assert not np.any(np.array(differing) & ~np.array(saturated))
-    assert sum(saturated) < 80 and any(differing) and most == 31
+    assert 10 < sum(saturated) < 80 and most == 31
 
 
 def test_a_case_worked_out_by_hand():

@@ -3,12 +3,13 @@
 import logging
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from export.backends.backend import Consumer, Obstacle
 from export.backends.bundle import BITS, Bundle, event_counts, misfits, unsuited_numbers
-from export.backends.nir.writer import simulated
+from export.backends.nir.writer import simulate, simulated
 from export.backends.stream import Stream, chip_figures, mixed_order
 from export.backends.xylo.layers import foreign_nodes, lags, read_layers, with_readout
 from export.backends.xylo.peer import HIDDEN, in_xylosim
@@ -29,6 +30,7 @@ from hw_sim.devices.placing import place
 from hw_sim.devices.xylo import HIGHEST, MOST_INPUT_SPIKES, XyloSimulation, simulate_xylo
 
 TARGET = "xylo-audio3"
+TUNING_SAMPLES, TUNING_ROUNDS, TUNING_POWER, LEAST_RATE = 64, 20, 0.25, 0.01
 
 
 class XyloFolder(Bundle):
@@ -60,9 +62,25 @@ class XyloFolder(Bundle):
         return convert(Model(graph, model.header, model.path), BITS if bits is None else bits)
 
     @classmethod
-    def write(cls, model: Model, path: Path) -> None:
+    def write(cls, model: Model, path: Path, thresholds: np.ndarray | None = None) -> None:
         graph = with_readout(model.graph)
-        cls.save(path, model.header, describe(graph), specify(graph))
+        tuned = {} if thresholds is None else {"threshold": thresholds}
+        cls.save(path, model.header, describe(graph), specify(graph) | tuned)
+
+    @classmethod
+    def tune(cls, model: Model, examples: Batch) -> dict[str, Any]:
+        """Where its neurons are not the chip's, the thresholds at which each fires as often as it did."""
+        if not any(map(differences, model.graph.neurons.values())):
+            return {}
+        graph, batch = with_readout(model.graph), examples.first(TUNING_SAMPLES)
+        spikes, given, about = simulate(graph, batch, record=True).spikes, specify(graph), describe(graph)
+        wanted = np.concatenate([spikes[layer.name].mean((0, 1)) for layer in read_layers(graph)[:-1]])
+        counts = _fed(batch, int(about["trailing_steps"]))
+        for _ in range(TUNING_ROUNDS):
+            rates = simulate_xylo(given, counts).spikes[:, : batch.values.shape[1]].mean((0, 1))
+            factors = ((rates + LEAST_RATE) / (wanted + LEAST_RATE)) ** TUNING_POWER
+            given["threshold"] = np.rint(given["threshold"] * factors).clip(1, HIGHEST).astype(int)
+        return {"thresholds": given["threshold"]}
 
     @classmethod
     def approximations(cls, model: Model) -> list[str]:
