@@ -94,7 +94,10 @@ def _layers(specification: Mapping[str, Any]) -> tuple[_Layer, _Layer]:
 
     def matrix(name: str) -> np.ndarray:
         weights = read(f"weights_{name}")
-        if weights.ndim < 2 or weights.shape[2:] not in ((), (1,)):  # a neuron's second synapse is not simulated
+        if weights.ndim < 2 or weights.shape[2:] not in (
+            (),
+            (1,),
+        ):  # a neuron's second synapse is not simulated
             raise InputError(f"Xylo needs a matrix as its weights_{name}, not {list(weights.shape)}.")
         return weights.reshape(weights.shape[:2]) << read(f"weight_shift_{name}")
 

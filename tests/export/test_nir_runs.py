@@ -75,7 +75,7 @@ def test_a_recurrent_run_loses_little_on_xylo_if_it_was_trained_for_it_and_is_to
         run = train_in_time(tmp_path / f"run{len(preset)}", *preset, backbone="recurrent", method="finetune")
         (file,) = nmcil.export(run.path, "xylo")["files"]
         assert ("not trained for Xylo" in file["approximations"][0]) == (not preset)
-        assert file["accuracy_after"] == nmcil.evaluate(file["path"])["accuracy"] >= (90 if preset else 0)
+        assert file["accuracy_after"] == nmcil.evaluate(file["path"])["accuracy"] >= (85 if preset else 50)
         assert nmcil.verify(file["path"])["consumers"]["xylosim"]["identical"]
 
 
@@ -100,7 +100,12 @@ def test_a_file_with_prototypes_gives_back_the_features_that_they_are_made_of(tm
     expected = feature_totals(graph, model.input, 3, x)
     nothing = np.zeros((0, 2), int)
     space = Space(
-        projection=np.ones((2, expected.shape[1]), int), centre=np.zeros(2, int), background=nothing, typical=3000, floor=0, share=0
+        projection=np.ones((2, expected.shape[1]), int),
+        centre=np.zeros(2, int),
+        background=nothing,
+        typical=3000,
+        floor=0,
+        share=0,
     )
     table = Table.empty(2).added(np.ones((3, 2), int), np.arange(3))
     NirFile.write(model.with_header(prototypes=Prototypes(space=space, table=table, trained=2)), path)

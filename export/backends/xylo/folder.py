@@ -15,10 +15,11 @@ from export.backends.xylo.layers import foreign_nodes, lags, read_layers, with_r
 from export.backends.xylo.peer import HIDDEN, in_xylosim
 from export.backends.xylo.specification import (
     MAX_TRAILING_STEPS,
-    describe,
     differences,
     falls_silent,
+    logit_scale,
     specify,
+    trailing_steps,
 )
 from export.model import Graph, Model
 from export.model.metadata import DT
@@ -41,8 +42,7 @@ class XyloFolder(Bundle):
 
     def open(self) -> None:
         self.trailing_steps = int(self.description["trailing_steps"])
-        self.answer_steps = int(self.description.get("answer_steps", self.trailing_steps))
-        if not 0 <= self.answer_steps <= self.trailing_steps <= MAX_TRAILING_STEPS:
+        if not 0 <= self.trailing_steps <= MAX_TRAILING_STEPS:
             raise ValueError("its trailing steps are out of range")
 
     @classmethod
@@ -65,7 +65,8 @@ class XyloFolder(Bundle):
     def write(cls, model: Model, path: Path, thresholds: np.ndarray | None = None) -> None:
         graph = with_readout(model.graph)
         tuned = {} if thresholds is None else {"threshold": thresholds}
-        cls.save(path, model.header, describe(graph), specify(graph) | tuned)
+        description = {"trailing_steps": trailing_steps(graph), "logit_scale": logit_scale(graph)}
+        cls.save(path, model.header, description, specify(graph) | tuned)
 
     @classmethod
     def tune(cls, model: Model, examples: Batch) -> dict[str, Any]:
@@ -73,9 +74,9 @@ class XyloFolder(Bundle):
         if not any(map(differences, model.graph.neurons.values())):
             return {}
         graph, batch = with_readout(model.graph), examples.first(TUNING_SAMPLES)
-        spikes, given, about = simulate(graph, batch, record=True).spikes, specify(graph), describe(graph)
+        spikes, given = simulate(graph, batch, record=True).spikes, specify(graph)
         wanted = np.concatenate([spikes[layer.name].mean((0, 1)) for layer in read_layers(graph)[:-1]])
-        counts = _fed(batch, int(about["trailing_steps"]))
+        counts = _fed(batch, trailing_steps(graph))
         for _ in range(TUNING_ROUNDS):
             rates = simulate_xylo(given, counts).spikes[:, : batch.values.shape[1]].mean((0, 1))
             factors = ((rates + LEAST_RATE) / (wanted + LEAST_RATE)) ** TUNING_POWER
@@ -128,9 +129,7 @@ class XyloFolder(Bundle):
         return "hw_sim, in the chip's integers", integers
 
     def _logits(self, run: XyloSimulation, batch: Batch) -> np.ndarray:
-        steps = batch.values.shape[1]
-        totals = run.output_voltages[:, : steps + self.answer_steps].sum(1)
-        return (totals * self.logit_scale / steps).astype(np.float32)
+        return (run.output_voltages.sum(1) * self.logit_scale / batch.values.shape[1]).astype(np.float32)
 
     def _simulate(self, batch: Batch, reset: bool = True) -> XyloSimulation:
         run = simulate_xylo(self.arrays, _fed(batch, self.trailing_steps), reset=reset)

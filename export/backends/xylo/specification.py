@@ -18,7 +18,11 @@ from hw_sim.devices.xylo import HIGHEST, MOST_HIDDEN_SPIKES
 Specification = dict[str, np.ndarray]
 MOST_SHIFT = 7
 DECAYS = 1 - 2.0 ** -np.arange(16)  # a leak is a right shift by its dash
-OUTPUT_GAIN, OUTPUT_DECAY = 2, 1 / 2  # of outputs whose current and voltage both halve in each step
+OUTPUT_GAIN, OUTPUT_LAG, OUTPUT_DECAY = (
+    2,
+    2,
+    1 / 2,
+)  # of outputs whose current and voltage both halve in each step
 TIME_CONSTANTS, MAX_TRAILING_STEPS = 2, 1000  # of silence: for each filter on the way, and in all
 LEAST_THRESHOLD = 64  # of a typical neuron: under it, the rounding of each leak starts to matter
 
@@ -46,27 +50,19 @@ def falls_silent(graph: Graph) -> bool:
     return not (graph.loops or any(np.any(each.bias) for each in graph.synapses.values()))
 
 
-def describe(graph: Graph) -> dict[str, float]:
-    """How a sample is fed and read.
-
-    `trailing_steps` of silence follow it, in which the neurons leak back towards rest, since nothing resets them.
-    The answer is there after `answer_steps` of those. `logit_scale` is what 1 in an output's voltage adds to its
-    logit's sum over the steps.
-    """
-    layers = read_layers(graph)
+def trailing_steps(graph: Graph) -> int:
+    """Of the silence after a sample, in which its answer arrives. If they can, the neurons leak back to rest in it."""
     decays = [
         np.mean(each) for neuron in graph.neurons.values() for each in (neuron.synaptic_decay, neuron.decay)
     ]
-    leaking = [TIME_CONSTANTS * 2 ** dashes(decay, 1) for decay in (OUTPUT_DECAY, OUTPUT_DECAY, *decays)]
-    lag = lags(layers)[0][OUTPUT]
-    trailing = min(lag + int(sum(leaking)), MAX_TRAILING_STEPS)
-    return {
-        "trailing_steps": trailing,
-        "answer_steps": trailing
-        if falls_silent(graph)
-        else lag + round(2 * OUTPUT_DECAY / (1 - OUTPUT_DECAY)),
-        "logit_scale": _steps(layers[-1])[1] / OUTPUT_GAIN,
-    }
+    constants = sum(2 ** int(dashes(decay, 1)) for decay in (OUTPUT_DECAY, OUTPUT_DECAY, *decays))
+    waiting = TIME_CONSTANTS * constants if falls_silent(graph) else OUTPUT_LAG
+    return min(lags(read_layers(graph))[0][OUTPUT] + waiting, MAX_TRAILING_STEPS)
+
+
+def logit_scale(graph: Graph) -> float:
+    """What 1 in an output's voltage adds to its logit's sum over the steps."""
+    return _steps(read_layers(graph)[-1])[1] / OUTPUT_GAIN
 
 
 def specify(graph: Graph) -> Specification:
