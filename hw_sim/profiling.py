@@ -18,7 +18,7 @@ from hw_sim.chip.traffic import MeshLayout, Reading, TrafficMeter
 from hw_sim.chip.wiring import build_wiring
 from hw_sim.counts import COUNTS, Counts, list_layers
 from hw_sim.engine.plan import Plan
-from hw_sim.engine.run import Execution, State
+from hw_sim.engine.run import Execution, SimulatorState
 from hw_sim.engine.signals import Signal
 from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
 from hw_sim.errors import InputError
@@ -155,7 +155,7 @@ def _measure(
         inputs, steps = np.pad(inputs, ((0, 0), (0, plan.lag), (0, 0))), steps + plan.lag
     meters = [TrafficMeter(layout, len(inputs), steps, pipelined=not plan.sanafe_rules) for layout in layouts]
     if is_stream:  # the outputs are still those from rest
-        Execution(plan, [average], state := State()).play(inputs, steps)
+        Execution(plan, [average], state := SimulatorState()).play(inputs, steps)
         execution, inputs = Execution(plan, meters, state), np.roll(inputs, 1, axis=0)
     else:
         execution = Execution(plan, [average, *meters])

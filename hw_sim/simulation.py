@@ -9,7 +9,7 @@ import numpy as np
 
 from hw_sim.counts import Counts, LayerCounts, list_layers
 from hw_sim.engine.plan import Plan
-from hw_sim.engine.run import Execution, State
+from hw_sim.engine.run import Execution, SimulatorState
 from hw_sim.engine.signals import Signal
 from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
 from hw_sim.errors import InputError
@@ -69,7 +69,9 @@ class Simulator:
         self._network = flatten_graph(graph)
         self._plan = cache(partial(Plan, self._network, dt))
 
-    def step(self, input: np.ndarray, state: State | None = None) -> tuple[np.ndarray, State]:
+    def step(
+        self, input: np.ndarray, state: SimulatorState | None = None
+    ) -> tuple[np.ndarray, SimulatorState]:
         """The output for one step's input [samples, ...], and the state to pass with the next. None is rest.
 
         The state that it is given stays as it is.
@@ -79,7 +81,7 @@ class Simulator:
         layout = samples, *((node.name, node.grid) for node in plan.nodes)
         if state and state.layout != layout:
             raise InputError("The state is that of another graph or number of samples. Start from None.")
-        after, recorder = state.copy() if state else State(layout), _Recorder([output], samples, 1)
+        after, recorder = state.copy() if state else SimulatorState(layout), _Recorder([output], samples, 1)
         Execution(plan, [recorder], after).play(batch.inputs, 1)
         return recorder.traces[output][:, 0], after
 

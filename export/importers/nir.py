@@ -10,11 +10,11 @@ import numpy as np
 
 from export.model import INPUT, Conv, Delay, Dense, Graph, Neuron, Pool, Shape, Sum, Synapses
 from export.model.checks import MAX_DELAY
-from export.model.nodes import Constant
+from export.model.nodes import Constant, Pair
 from export.passes.rewriting import across_channels
 from export.passes.thresholds import scaled, share_thresholds
 from hw_sim.engine.plan import Plan
-from hw_sim.engine.rules import Rule, Values
+from hw_sim.engine.rules import NeuronRule, Values
 from hw_sim.errors import InputError
 from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.nodes import MATRICES, POOLS, Node
@@ -126,7 +126,7 @@ class _Importer:
         return self.graph.add(name, across_channels(np.diag(by_channel[:, 0]), shape), x)
 
 
-def _neuron(node: Node, rule: Rule, shape: Shape) -> tuple[Neuron, np.ndarray]:
+def _neuron(node: Node, rule: NeuronRule, shape: Shape) -> tuple[Neuron, np.ndarray]:
     """Our neurons have no gain. It goes into the threshold or, as given back, into the input."""
 
     def constant(each: Values) -> Constant:
@@ -164,7 +164,7 @@ def _as_dense(node: Node) -> Dense:
     return Dense(matrix.reshape(node.size, -1), None if bias is None else bias.repeat(window.outputs))
 
 
-def _sliding(node: Node) -> list[tuple[int, int]]:
+def _sliding(node: Node) -> tuple[Pair, Pair, Pair]:
     """The stride, the padding and the dilation."""
     if any(
         w.outputs != (w.inputs + 2 * w.padding - w.dilation * (w.taps - 1) - 1) // w.stride + 1
@@ -172,7 +172,7 @@ def _sliding(node: Node) -> list[tuple[int, int]]:
     ):
         raise _refusal(node, "pads one side of its map more than the other")
     rows, columns = node.windows
-    return [(getattr(rows, name), getattr(columns, name)) for name in ("stride", "padding", "dilation")]
+    return (rows.stride, columns.stride), (rows.padding, columns.padding), (rows.dilation, columns.dilation)
 
 
 def _bias(node: Node) -> np.ndarray | None:

@@ -137,7 +137,7 @@ def _needs(plan: Plan, wiring: Wiring | None) -> dict[str, list[Node]]:
                 "several_spikes": node.max_spikes > 1,
                 "synaptic_filter": neurons.filtered,
                 "unfiltered_input": not neurons.filtered,
-                "floor": np.isfinite(rule.floor),
+                "floor": bool(np.isfinite(rule.floor)),
                 "varied_neurons": neurons.varied,
             }
         for feature in (feature for feature, needed in wanted.items() if needed):

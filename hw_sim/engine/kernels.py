@@ -26,7 +26,7 @@ from hw_sim.graph.geometry import LANES
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
-# The fields of a `Rule`, in the order in which `integrate` takes them
+# The fields of a `NeuronRule`, in the order in which `integrate` takes them
 CONSTANTS = (
     "decay",
     "gain",
@@ -199,7 +199,7 @@ def integrate(
     idle: np.ndarray,
     trace: np.ndarray,
 ) -> None:
-    """Step a `Rule` whose neurons fire `most` times a step at most.
+    """Step a `NeuronRule` whose neurons fire `most` times a step at most.
 
     `currents` is [steps or 1, samples, slots]. `constants` [n, CONSTANTS, LANES] repeats along the slots. A
     `resolution` above zero truncates the decayed voltage to its multiples. `state` is that of a `Response`.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from hw_sim.engine import kernels
-from hw_sim.engine.rules import Rule, required_step
+from hw_sim.engine.rules import NeuronRule, required_step
 from hw_sim.engine.signals import Signal, blank_marks, scratch
 from hw_sim.errors import InputError
 from hw_sim.graph.geometry import LANES, Grid, aligned
@@ -25,8 +25,8 @@ class Response:
     state: np.ndarray  # [1 or 2, samples, slots]: the voltages, and the synaptic currents if they last
 
 
-class Neurons:
-    def __init__(self, node: Node, rule: Rule, resolution: float) -> None:
+class NeuronGroup:
+    def __init__(self, node: Node, rule: NeuronRule, resolution: float) -> None:
         self.grid, self.most, self.rule, self.resolution = node.grid, node.max_spikes, rule, resolution
         self.filtered = bool(np.any(rule.synaptic_decay))
         rows = [getattr(rule, name) for name in kernels.CONSTANTS]

@@ -6,7 +6,7 @@ from numbers import Real
 
 import nir
 
-from hw_sim.engine.neurons import DelayLine, Neurons
+from hw_sim.engine.neurons import DelayLine, NeuronGroup
 from hw_sim.engine.rules import StepError, rule_of
 from hw_sim.engine.synapses import LinearPool, MaxPool, Synapses
 from hw_sim.errors import InputError
@@ -39,7 +39,7 @@ class Plan:
 
         resolution = _SANAFE_RESOLUTION if sanafe_rules else 0.0
         try:
-            self.neurons = {n: Neurons(n, rule_of(n, dt), resolution) for n in self.nodes if n.neurons}
+            self.neurons = {n: NeuronGroup(n, rule_of(n, dt), resolution) for n in self.nodes if n.neurons}
             self.delays = {n: DelayLine(n, dt) for n in self.nodes if isinstance(n.op, nir.Delay)}
         except StepError as error:
             raise InputError(f"{error.args[0]} {suggest_step(network)}") from None

@@ -17,7 +17,7 @@ class StepError(InputError):
 
 
 @dataclass(frozen=True)
-class Rule:
+class NeuronRule:
     """A neuron starts with v = rest, and in each step does this with its input x:
 
         i = synaptic_decay * i + synaptic_gain * x
@@ -40,18 +40,18 @@ class Rule:
     subtract: bool = False
 
 
-def rule_of(node: Node, dt: float | None) -> Rule:
+def rule_of(node: Node, dt: float | None) -> NeuronRule:
     op, values = node.op, node.values
     if isinstance(op, Neuron):
         return _own_rule(node, op)
     if isinstance(op, nir.Threshold):
-        return Rule(0, threshold=values("threshold"))
+        return NeuronRule(0, threshold=values("threshold"))
     step = required_step(node, dt)
     if isinstance(op, nir.I | nir.IF):
-        rule = Rule(1, _gain(step * values("r")))
+        rule = NeuronRule(1, _gain(step * values("r")))
     else:
         rate, rest = _rate(node, "tau" if hasattr(op, "tau") else "tau_mem", step), values("v_leak")
-        rule = Rule(1 - rate, _gain(rate * values("r")), rate * rest, rest=rest)
+        rule = NeuronRule(1 - rate, _gain(rate * values("r")), rate * rest, rest=rest)
     if hasattr(op, "tau_syn"):
         rate = _rate(node, "tau_syn", step)
         rule = replace(rule, synaptic_decay=1 - rate, synaptic_gain=_gain(rate * values("w_in")))
@@ -77,11 +77,11 @@ def required_step(node: Node, dt: float | None) -> np.float32:
     return np.float32(dt)
 
 
-def _own_rule(node: Node, op: Neuron) -> Rule:
+def _own_rule(node: Node, op: Neuron) -> NeuronRule:
     if op.kind == "relu":
-        return Rule(0, floor=0)
+        return NeuronRule(0, floor=0)
     floor = -np.inf if op.floor is None else op.floor
-    rule = Rule(node.values("decay"), floor=floor, synaptic_decay=node.values("synaptic_decay"))
+    rule = NeuronRule(node.values("decay"), floor=floor, synaptic_decay=node.values("synaptic_decay"))
     if not node.spiking:
         return rule
     drop = 0 if op.reset == "zero" else op.threshold / (op.decay if op.reset == "delayed" else 1)

@@ -36,7 +36,7 @@ class _Deferred:
 
 
 @dataclass
-class State:
+class SimulatorState:
     """All that some samples carry from one step to the next, by the names of the nodes. Empty, it is rest."""
 
     layout: tuple = ()  # by which a caller's state is checked, since the kernels trust its shapes
@@ -44,9 +44,9 @@ class State:
     delays: dict[str, Past] = field(default_factory=dict)
     sent: dict[str, Signal] = field(default_factory=dict)  # in the stretch before
 
-    def copy(self) -> "State":
+    def copy(self) -> "SimulatorState":
         neurons = {name: state.copy() for name, state in self.neurons.items()}  # only these change in place
-        return State(self.layout, neurons, dict(self.delays), dict(self.sent))
+        return SimulatorState(self.layout, neurons, dict(self.delays), dict(self.sent))
 
 
 class Execution:
@@ -56,10 +56,10 @@ class Execution:
     `graded_spikes`, `graded_ops`, and the `multiplied_ops` among those, where n is above one.
     """
 
-    def __init__(self, plan: Plan, watchers: Sequence[Watcher], state: State | None = None) -> None:
+    def __init__(self, plan: Plan, watchers: Sequence[Watcher], state: SimulatorState | None = None) -> None:
         """A `state` is started from and carried on. Without one, it starts from rest and keeps none."""
         self.plan, self.watchers = plan, watchers
-        self._state, self._keeps_state = state or State(), state is not None
+        self._state, self._keeps_state = state or SimulatorState(), state is not None
         self.counts: Counter[tuple[Node, str]] = Counter()
         self._find_idle = any(watcher.needs_idle for watcher in watchers)
         self._signals: dict[Node, Signal | _Deferred] = {}

@@ -22,7 +22,7 @@ def find_cycles(graph: Graph) -> dict[str, Cycle]:
 
     None are given if another delay would be left, since a cycle through a Delay takes no step of its own.
     """
-    cycles = {}
+    cycles: dict[str, Cycle] = {}
     for target in graph.neurons if graph.loops else ():
         (total,) = graph.sources[target]
         if graph.nodes[total] == Sum() and graph.targets[total] == [target]:

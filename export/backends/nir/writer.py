@@ -78,7 +78,7 @@ def _with_kernels(graph: Graph) -> Graph:
 def _schedule(graph: Graph, sources: dict[str, list[str]]) -> list[str]:
     """Each node after its sources, and of those the one nearest to the input first. A loop's delay waits for none."""
     loops, depths, order, waiting = graph.loops, {INPUT: 0}, {INPUT: None}, [graph.last]
-    before = sources | {name: [] for name in loops}
+    before = {name: [] if name in loops else given for name, given in sources.items()}
     for name, _, _ in graph.inner():
         depths[name] = 1 + max((depths[source] for source in before[name]), default=0)
     while waiting:

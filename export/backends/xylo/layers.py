@@ -15,7 +15,7 @@ from export.text import counted
 
 
 @dataclass(frozen=True)
-class Layer:
+class ChipLayer:
     name: str
     weights: dict[tuple[str, int], np.ndarray]  # [neurons, sources], by the source and its delay in the graph
     bias: np.ndarray
@@ -46,14 +46,14 @@ def foreign_nodes(graph: Graph) -> list[Obstacle]:
     return obstacles + [Obstacle(name, "closes a loop without neurons") for name in _bare_loops(graph)]
 
 
-def read_layers(graph: Graph) -> list[Layer]:
+def read_layers(graph: Graph) -> list[ChipLayer]:
     """The hidden layers, and then the outputs. The chip's inputs reach the first, and its outputs read the last."""
     output, hidden = _layer(graph, OUTPUT), [_layer(graph, name) for name in graph.neurons]
     hidden.sort(key=lambda layer: output.takes_from(layer.name) - layer.takes_from(INPUT))
     return [*hidden, output]
 
 
-def lags(layers: list[Layer]) -> tuple[dict[str, int], list[Obstacle]]:
+def lags(layers: list[ChipLayer]) -> tuple[dict[str, int], list[Obstacle]]:
     """How many steps each layer runs behind the graph, and those whose sources would not arrive in step."""
     behind, obstacles = {INPUT: 0}, {}
     for _ in layers:  # until the longest way has been walked
@@ -71,7 +71,7 @@ def lags(layers: list[Layer]) -> tuple[dict[str, int], list[Obstacle]]:
     return behind, list(obstacles.values())
 
 
-def _layer(graph: Graph, name: str) -> Layer:
+def _layer(graph: Graph, name: str) -> ChipLayer:
     weights: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros((), np.float32))
     bias = np.zeros(graph.size(name), np.float32)
     waiting = [(graph.sources[name][0], 0, np.eye(len(bias), dtype=np.float32))]
@@ -83,7 +83,7 @@ def _layer(graph: Graph, name: str) -> Layer:
             waiting += [(each, delay + getattr(node, "steps", 0), matrix) for each in graph.sources[source]]
         else:
             weights[source, delay] = weights[source, delay] + matrix
-    return Layer(name, dict(weights), bias)
+    return ChipLayer(name, dict(weights), bias)
 
 
 def _bare_loops(graph: Graph) -> list[str]:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from export.backends.bundle import BITS
-from export.backends.xylo.layers import Layer, lags, read_layers
+from export.backends.xylo.layers import ChipLayer, lags, read_layers
 from export.model import INPUT, OUTPUT, Graph, Neuron
 from export.model.nodes import Constant
 from export.model.rounding import weight_step
@@ -53,7 +53,9 @@ def falls_silent(graph: Graph) -> bool:
 def trailing_steps(graph: Graph) -> int:
     """Of the silence after a sample, in which its answer arrives. If they can, the neurons leak back to rest in it."""
     decays = [
-        np.mean(each) for neuron in graph.neurons.values() for each in (neuron.synaptic_decay, neuron.decay)
+        float(np.mean(each))
+        for neuron in graph.neurons.values()
+        for each in (neuron.synaptic_decay, neuron.decay)
     ]
     constants = sum(2 ** int(dashes(decay, 1)) for decay in (OUTPUT_DECAY, OUTPUT_DECAY, *decays))
     waiting = TIME_CONSTANTS * constants if falls_silent(graph) else OUTPUT_LAG
@@ -118,7 +120,7 @@ def specify(graph: Graph) -> Specification:
     }
 
 
-def _steps(layer: Layer) -> tuple[float, float]:
+def _steps(layer: ChipLayer) -> tuple[float, float]:
     """Those of its weights from the input, and of those from neurons. 0 where it has none."""
     steps = [(source == INPUT, weight_step(each, BITS)) for (source, _), each in layer.weights.items()]
     entering, back = (
