@@ -214,6 +214,7 @@ def learn(
     data: Annotated[
         Text, Option(metavar="SRC", help=f"The new classes: {SOURCES}, or one class's folder.")
     ] = None,
+    table: Annotated[Text, Option(metavar="FILE", help="A device's saved table, in place of --data.")] = None,
     background: Background = None,
     update: Annotated[bool, Option("--update", help="Take known classes as more samples of them.")] = False,
     method: Method = None,
@@ -225,7 +226,7 @@ def learn(
 ) -> None:
     """Add new classes to a run, as one more task. Settings hold for this task alone."""
     settings = settings_from({"method": method, "epochs": epochs, "background": background}, assignments)
-    result = nmcil.learn(named(run), data, update=update, device=device, **settings)
+    result = nmcil.learn(named(run), data, table=table, update=update, device=device, **settings)
     finish("learn", result, verbose, as_json)
 
 

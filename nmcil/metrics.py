@@ -35,13 +35,14 @@ def average_forgetting(matrix: list[list[float | None]]) -> float:
 
 
 def known_threshold(
-    own: np.ndarray, nothing: np.ndarray, others: np.ndarray, are_held_out: bool = True
+    own: np.ndarray, labels: np.ndarray, nothing: np.ndarray, others: np.ndarray, are_held_out: bool = True
 ) -> float:
     """From the largest logits of the classes' `own` samples, of samples of `nothing`, and of other things.
 
-    All but a twentieth of the own reach it. It is raised over the other two, as long as most still do.
+    All but a twentieth of the own reach it. It is raised over the other two, as long as most of each class do.
     """
     lowest, highest = np.quantile(own, [UNFAMILIAR_SHARE, MOST_UNFAMILIAR], method="lower")
+    highest = min(highest, *(np.median(own[labels == label]) for label in np.unique(labels)))
     wanted = [np.quantile(others, OTHERS_KEPT_OUT)] if len(others) else []
     if len(nothing):
         top, usual = np.quantile(nothing, NOTHING_KEPT_OUT), np.median(own)

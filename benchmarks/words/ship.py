@@ -14,12 +14,12 @@ from benchmarks.words.networks import MAX_SPIKES, Backbone
 from benchmarks.words.scenes import BANDS, FRONT_END
 from export.model import INPUT, Delay, Dense, Graph, Neuron, Sum
 from export.model.front_end import DEPTH
-from export.model.prototypes import ONE
+from export.model.prototypes import ONE, Space
 from export.model.storing import serialise_graph
 from export.passes.rounding import round_weights
 from nmcil.backbones.words import FILE
 from nmcil.data import read_pcm
-from nmcil.methods.space import rounded_space, with_background
+from nmcil.methods.space import with_background
 
 WINDOW = 46  # steps of noise that make a point of the background
 # Chosen on the tuning split of the streams in benchmarks/listening.
@@ -58,7 +58,7 @@ def main() -> None:
     trainee = torch.nn.ModuleDict({"backbone": (backbone := Backbone())}).eval().requires_grad_(False)
     trainee.load_state_dict(torch.load(args.checkpoint)[1], strict=False)
     projection = backbone.projection.numpy()
-    space = rounded_space(projection, mean=np.zeros(projection.shape[1]))
+    space = Space.of(projection, mean=np.zeros(projection.shape[1]))
     space = with_background(space, space.points(noise_totals(backbone, args.noises), WINDOW), rows=8)
     thresholds = {name: round(ONE * value) for name, value in THRESHOLDS.items()}
     space = space.model_copy(update=thresholds | {"input_step": 1 / DEPTH})

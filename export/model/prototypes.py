@@ -70,6 +70,14 @@ class Space(_Arrays):
             raise ValueError("the projection needs a row for each dimension")
         return self
 
+    @classmethod
+    def of(cls, projection: np.ndarray, mean: np.ndarray, exponent: int = 0, **fields: Any) -> Self:
+        """From a projection [dimensions, features] in floats, and the features of one step that become its centre."""
+        whole = np.rint(projection * 127 / np.abs(projection).max()).astype(int)
+        centre = np.rint(whole @ np.ldexp(mean, -exponent)).astype(int)
+        plain = {"background": [], "typical": ONE // 2, "floor": ONE // 2, "share": 0}
+        return cls(projection=whole, centre=centre, exponent=exponent, **plain | fields)
+
     @property
     def dimensions(self) -> int:
         return len(self.centre)

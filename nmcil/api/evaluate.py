@@ -1,6 +1,8 @@
 """`eval`, from a run or from an export alone."""
 
+import os
 from collections import Counter
+from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -15,6 +17,7 @@ from nmcil.measuring.answering import answers, background_of, rule_of
 from nmcil.measuring.models import Source, open_model
 from nmcil.measuring.pricing import on_chip, tuning
 from nmcil.measuring.samples import choose_samples, run_of
+from nmcil.measuring.streams import Listener, read_streams
 from nmcil.measuring.trained import Trained
 from nmcil.show.notebook import displayed
 
@@ -53,6 +56,9 @@ class EvalResult(TypedDict):
     right_and_known: float
     background_samples: NotRequired[int]
     background_known: NotRequired[float]
+    false_alarms_per_hour: NotRequired[
+        float
+    ]  # of a network that streams, with the background played to it whole
     classes: list[ClassAccuracy]
     confusions: list[Confusion]
     class_names: list[str]
@@ -136,7 +142,24 @@ def evaluate(
     if background is not None:
         known = answers(model, background_of(model, background), rule).known
         result |= {"background_samples": len(known), "background_known": _percent(known)}
+        if _can_listen(model, background):
+            result["false_alarms_per_hour"] = _detections_per_hour(Listener(model, sensitivity), background)
     return result
+
+
+def _can_listen(model: Model, recordings: Any) -> bool:
+    given = recordings if isinstance(recordings, list | tuple) else [recordings]
+    are_files = all(
+        isinstance(each, str | os.PathLike) and Path(each).suffix not in (".npy", ".npz") for each in given
+    )
+    return bool(model.input and model.input.step_seconds and are_files and not isinstance(model, Bundle))
+
+
+def _detections_per_hour(listener: Listener, recordings: Any) -> float:
+    count = sum(
+        1 for stream in read_streams(recordings, listener.form) for _ in listener.detect(stream.frames)
+    )
+    return 3600 * count / (max(listener.steps, 1) * listener.step_seconds)
 
 
 def _percent(mask: np.ndarray) -> float:

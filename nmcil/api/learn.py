@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict, Unpack
 
 import hw_sim
+from export.backends.c.table import read_table
+from export.model.prototypes import Table
+from hw_sim.errors import InputError
 from nmcil.api.evaluate import evaluate
 from nmcil.api.keywords import SettingKeywords
 from nmcil.api.run_result import RunResult
@@ -13,7 +16,9 @@ from nmcil.measuring.budget import keep_within_budget, target_of, target_source
 from nmcil.measuring.pricing import default_target, price
 from nmcil.measuring.samples import SampleSet, choose_samples
 from nmcil.measuring.trained import Trained, open_run
+from nmcil.methods.matching import BITS, prototypes_of
 from nmcil.store.run import Run
+from nmcil.training.editing import take_table
 from nmcil.training.learning import learn_task, settings_for_task
 
 PRICED_SAMPLES, PRICED_NEURONS = 128, 2**21
@@ -47,8 +52,9 @@ class LearnResult(TrainResult):
 
 def learn(
     run: str | Path | Run,
-    data: Any,
+    data: Any = None,
     *,
+    table: str | Path | bytes | None = None,
     update: bool = False,
     device: str = "auto",
     quiet: bool = False,
@@ -58,12 +64,31 @@ def learn(
 
     With `update`, classes that the run knows are taken as more samples of those. `settings` hold for this task.
     Unless they name a method or epochs, a class of a few samples becomes a prototype on the frozen network.
+    In place of `data`, a `table` that a device has saved gives the classes that it has learnt.
     Gives the run, which also has the keys of a `LearnResult`.
     """
     run = open_run(run)
+    if (data is None) == (table is None):
+        raise InputError("Give the new classes either as samples (--data), or as a device's table (--table).")
+    if table is not None:
+        if settings:
+            raise InputError(f"A table is taken as it is. Leave {min(settings)} out.")
+        run = take_table(run, *_read(table, run))
+        return RunResult(run.path, "learn", learn_result(run))
     after_task = keep_within_budget(settings_for_task(run, {"target": target_source(run), **settings}))
     run = learn_task(run, data, update=update, device=device, quiet=quiet, after_task=after_task, **settings)
     return RunResult(run.path, "learn", learn_result(run))
+
+
+def _read(table: str | Path | bytes, run: Run) -> tuple[list[str], Table]:
+    try:
+        data = table if isinstance(table, bytes) else Path(table).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the table {table!s}: {error.strerror}.") from None
+    if not (prototypes := prototypes_of(run)):
+        raise InputError(f"{run.path} gives no firmware that learns, so the table is another run's.")
+    kept = run.kept_samples()
+    return read_table(data, Trained(run, bits=BITS).with_header(prototypes=prototypes), (kept.x, kept.y))
 
 
 def learn_result(run: Run) -> LearnResult:

@@ -92,7 +92,7 @@ class TrainingSettings(BaseModel):
     first_task_length: Positive = Field(default=1.0, frozen=True)
     first_task_milestones: tuple[Share, ...] | None = Field(default=None, frozen=True)
     firing_penalty: Amount = 0.0
-    background_samples: Annotated[Whole, Field(le=10_000)] = 0
+    background_samples: Annotated[Whole, Field(le=10_000)] = 1024
     background: str | None = None
     carry_state: bool | None = None
     augment: bool = False

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from export.model.format import InputFormat
+from export.model.front_end import FrontEnd, SoundStream
 from hw_sim.errors import InputError
 from nmcil.data.account import log_warnings
 from nmcil.data.arrays import as_array
@@ -22,6 +23,7 @@ from nmcil.data.load import reading
 from nmcil.data.logs import read_logs
 from nmcil.data.npz import ArrayFile
 from nmcil.data.options import DataOptions
+from nmcil.data.pcm import pcm_pieces
 from nmcil.data.samples import Samples, object_array
 from nmcil.data.series import check_channels, convert_series, whole
 from nmcil.data.stretches import Stretch, stretches
@@ -63,6 +65,24 @@ def read_inputs(inputs: Any, like: InputFormat) -> tuple[list[str], np.ndarray]:
         samples = Samples(np.concatenate(batches), np.zeros(len(names), np.int64), object_array(names))
         log_warnings(check_samples({"input": samples}, [], like, is_trained=True))
         return names, samples.x
+
+
+def read_background(inputs: Any, like: InputFormat) -> np.ndarray:
+    """Raw samples, as `read_inputs` gives them. For a network that streams, a long recording gives one a window."""
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if not (
+        isinstance(like.front_end, FrontEnd) and all(isinstance(each, str | os.PathLike) for each in given)
+    ):
+        return read_inputs(inputs, like)[1]
+    steps, clips, parts = like.sample_shape[0], [], []
+    with reading():
+        for file in [file for path in given for file in files_in(Path(path).expanduser(), like)]:
+            pieces = map(SoundStream(like.front_end).push, pcm_pieces(file, like.front_end.rate))
+            if (count := len(frames := np.concatenate(list(pieces))) // steps) < 2:
+                clips.append(file)
+            else:
+                parts.append(frames[: count * steps].reshape(count, *like.sample_shape))
+    return np.concatenate([*parts, read_inputs(clips, like)[1]] if clips else parts)
 
 
 class Piece(NamedTuple):

@@ -59,6 +59,7 @@ class Session:
     saved_at: float = field(default_factory=time.monotonic)
     meter: EpochMeter = field(default_factory=EpochMeter)
     nothing: Callable[[], np.ndarray] = lambda: np.zeros(0)  # makes up raw samples to learn as no class
+    silences: bool = True  # whether gradient descent makes the features silent on those, and on the user's
     all_others: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the user's own of no class
     others: np.ndarray | None = None  # those among them that came with this task
 
@@ -92,7 +93,7 @@ class Session:
         return Optimiser(modules, self.settings, self.task, self.processes, self.meter, self._some_nothing)
 
     def _some_nothing(self) -> Tensor | None:
-        if not (pools := [raw for raw in (self.nothing(), self.all_others) if len(raw)]):
+        if not self.silences or not (pools := [raw for raw in (self.nothing(), self.all_others) if len(raw)]):
             return None
         count = max(self.settings.batch_size // NOTHING_SHARE // len(pools), 2)
         drawn = np.concatenate([raw[torch.randint(len(raw), (count,)).numpy()] for raw in pools])

@@ -8,7 +8,8 @@ from export.model import Model
 from export.model.answers import Answers, answer, decide
 from export.model.metadata import Metadata
 from hw_sim.errors import InputError
-from nmcil.data import Samples, read_inputs
+from nmcil.data import Samples
+from nmcil.data.inputs import read_background
 from nmcil.data.samples import join
 from nmcil.measuring.samples import SampleSet, logits_of, run_of, sample_set
 from nmcil.methods.background import made_up_for_threshold
@@ -68,7 +69,9 @@ def own_threshold(model: Model, run: Run) -> float | None:
         return None
     nothing = made_up_for_threshold(run.input, kept, run.settings.background_samples, len(held_out))
     own, others = familiarities((held_out or kept).x), familiarities(run.background(model.task))
-    return known_threshold(own, familiarities(nothing), others, are_held_out=bool(held_out))
+    return known_threshold(
+        own, (held_out or kept).y, familiarities(nothing), others, are_held_out=bool(held_out)
+    )
 
 
 def unlabelled(model: Model, raw: np.ndarray) -> SampleSet:
@@ -79,4 +82,4 @@ def background_of(model: Model, inputs: Any) -> SampleSet:
     """The samples of files, folders or arrays that hold none of the classes."""
     if model.input is None:
         raise InputError(f"{model.path} has no threshold, so it knows every input. Leave --background out.")
-    return unlabelled(model, read_inputs(inputs, model.input)[1])
+    return unlabelled(model, read_background(inputs, model.input))

@@ -10,7 +10,7 @@ from nmcil.data.sound import sound_sample
 
 Random = np.random.Generator
 FULL_SCALE = 2**15 - 1
-LIKE, LIKE_IN_EACH = 1.3, 4  # deviations from a class's statistics: as a root mean square, and the largest
+LIKE, LIKE_IN_EACH = 1, 2.5  # deviations from a class's statistics: as a root mean square, and the largest
 FOR_THRESHOLD = 256
 DESCRIBED = 100  # samples of a class
 
@@ -83,9 +83,12 @@ def _waves(random: Random, channels: int, length: int, slowest: float) -> np.nda
             _between(random, slowest, max(length / random.choice([2, 30]), slowest)),
             random.uniform(0, 2),
         )
-        orders = np.arange(1, random.choice([2, 4, 8, 24]), random.integers(1, 3))[:, None, None]
-        phases = orders * cycles * time + random.random((len(orders), channels, 1))
-        waves = (random.random(orders.shape) / orders**fall * np.sin(2 * np.pi * phases)).sum(0)
+        orders = np.arange(1, random.choice([2, 4, 8, 24, 80]), random.integers(1, 3))[:, None, None]
+        is_even = random.random() < 0.5  # as the harmonics of pulses are
+        phases = orders * cycles * time + random.random((1 if is_even else len(orders), channels, 1))
+        waves = (
+            np.maximum(random.random(orders.shape), is_even) / orders**fall * np.sin(2 * np.pi * phases)
+        ).sum(0)
         waves = waves + _between(random, 1e-4, 0.3) * random.normal(size=waves.shape)
     else:
         waves = random.normal(size=(channels, length)) * (
@@ -100,7 +103,7 @@ def _sound(random: Random, form: InputFormat) -> np.ndarray:
     length = 256 * int(seconds * form.front_end.rate / 256)
     wave = (
         _waves(random, 1, length, slowest=45 * seconds)[0]
-        * _between(random, 1, 12_000)
+        * _between(random, 0.3, 20_000)
         * (random.random() > 0.04)
     )
     if random.random() < 0.25:  # it fades in and out
@@ -152,5 +155,5 @@ def _picture(random: Random, shape: tuple[int, ...], index: int) -> np.ndarray:
     if grain == 1 and random.random() < 0.25:  # specks
         noise = 8 * noise * (random.random(coarse) < _between(random, 0.02, 1))
     noise = scipy.ndimage.zoom(noise, np.divide((len(noise), *sides), coarse), order=random.integers(2))
-    contrast = random.choice([0, _between(random, 0.005, 0.3), random.uniform(0.3, 0.7)], p=[0.2, 0.4, 0.4])
+    contrast = random.choice([0, _between(random, 0.005, 0.3), _between(random, 0.3, 3)], p=[0.2, 0.4, 0.4])
     return np.broadcast_to(colour + contrast * noise, (channels, *sides)).clip(0, 1).reshape(shape)

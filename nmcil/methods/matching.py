@@ -14,7 +14,7 @@ from export.passes.rounding import round_input, round_weights
 from nmcil.data import Samples
 from nmcil.execution.network import Network, linear
 from nmcil.methods.background import made_up, unlike
-from nmcil.methods.space import dimensions_for, feature_totals, fit_space, with_background
+from nmcil.methods.space import directions_for, feature_totals, fit_space, handicapped, with_background
 from nmcil.store.run import Run
 
 BITS = 8  # of the network that firmware runs
@@ -61,7 +61,7 @@ class Features:
     def fit(self, samples: Samples) -> Space:
         """A space for a backbone that brings none."""
         self.form, samples = round_input(self.form, samples.x[:SAMPLES_FOR_STEP]), _some_of_each(samples)
-        space = fit_space(self.totals(samples.x), samples.y, self.steps, dimensions_for(self.graph))
+        space = fit_space(self.totals(samples.x), samples.y, self.steps, directions_for(self.graph))
         nothing = unlike(self.form, made_up(self.form, samples.x, MADE_UP), samples)
         space = with_background(space, self.points(space, nothing))
         return space.model_copy(update={"input_step": self.form.step})
@@ -94,7 +94,8 @@ def prototypes_of(run: Run, task: int | None = None) -> Prototypes | None:
             first if len(np.unique(first.y)) > 1 else kept
         )
     points = Features(network, run.input, space.input_step).points(space, kept.x)
-    return Prototypes(space=space, table=Table.empty(space.dimensions).added(points, kept.y), trained=classes)
+    table = handicapped(space, Table.empty(space.dimensions).added(points, kept.y))
+    return Prototypes(space=space, table=table, trained=classes)
 
 
 def logits_with(prototypes: Prototypes, features: Features, means: Tensor, logits: Tensor) -> Tensor:

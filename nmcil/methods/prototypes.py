@@ -50,9 +50,9 @@ class NearestMean(Frozen):
 
     def with_exemplars(self, before: LearnerState) -> Tensors:
         """The old ones stay, and a class's own do not depend on the others, so that `forget` leaves no trace."""
-        old_x, old_y = before.exemplars() or (self.x[:0], self.y[:0])
-        old_groups = before.state.get("memory.groups", torch.arange(len(old_y), device=old_y.device))
-        x, y, groups, quota = [old_x], [old_y], [old_groups], self.settings.memory_per_class or FEW_SAMPLES
+        state, quota = lasting_state(before, self.x, self.y), self.settings.memory_per_class or FEW_SAMPLES
+        old_x, old_y, old_groups = (state[f"memory.{name}"] for name in ("x", "y", "groups"))
+        x, y, groups = [old_x], [old_y], [old_groups]
         for label in self.y.unique():
             had = int((old_y == label).sum())
             rows = (self.y == label).nonzero()[: max(quota - had, 0), 0]
@@ -61,8 +61,19 @@ class NearestMean(Frozen):
             y.append(self.y[rows])
             first = int(old_groups[old_y == label].max()) + 1 if had else 0
             groups.append(first + torch.searchsorted(own.unique(), own))
-        sums = {name: tensor for name, tensor in before.state.items() if name.startswith(PREFIX)}
-        return sums | {"memory.x": torch.cat(x), "memory.y": torch.cat(y), "memory.groups": torch.cat(groups)}
+        return state | {
+            "memory.x": torch.cat(x),
+            "memory.y": torch.cat(y),
+            "memory.groups": torch.cat(groups),
+        }
+
+
+def lasting_state(before: LearnerState, like_x: Tensor, like_y: Tensor) -> Tensors:
+    """The exemplars, and the sums of ridge. What else a method has kept would lack the learnt classes."""
+    x, y = before.exemplars() or (like_x[:0], like_y[:0])
+    groups = before.state.get("memory.groups", torch.arange(len(y), device=y.device))
+    sums = {name: tensor for name, tensor in before.state.items() if name.startswith(PREFIX)}
+    return sums | {"memory.x": x, "memory.y": y, "memory.groups": groups}
 
 
 @torch.no_grad()

@@ -184,7 +184,7 @@ class RidgeModel:
             others = solution.held_out(features, targets, self.weights(labels), members_by_class(labels))
             others = others.masked_fill(targets.bool(), -torch.inf)
         own, blanks, strangers = (each.amax(1).cpu().numpy() for each in (outputs, nothing, others))
-        return known_threshold(own, blanks, strangers)
+        return known_threshold(own, labels.cpu().numpy(), blanks, strangers)
 
     def _limit_rows(self) -> None:
         settings, labels, classes = self.settings, self.rows.labels, len(self.counts)

@@ -6,18 +6,20 @@ import numpy as np
 import scipy.linalg
 import torch
 
+from export.backends.c.migration import dimensions_for
 from export.model import Graph
 from export.model.format import InputFormat
 from export.model.prototypes import ONE, Space, Table, classifier_shares, similarity, unit
 from nmcil.data.samples import is_whole
 from nmcil.execution.extractor import Extractor
 
-DIMENSIONS = 16, 64  # the fewest and the most
-PROJECTION_SHARE, PROJECTION_BYTES = 0.1, (4096, 48_000)  # of the network's weights, within these limits
-SHRINKAGE = 0.3  # added to each variance, as a share of their mean
+LARGE_NETWORK, MOST_DIMENSIONS = 5_000_000, 512  # weights, from which it is not for a microcontroller
+SHRINKAGE = 0.1  # added to each variance, as a share of their mean
 FEATURE_BITS = 8  # for features that are no counts of spikes
-STRANGERS = 0.95  # the share of other classes' samples that a class's lowest threshold keeps out
-SHARE = 0.3
+HEIGHT = 1.5  # of the constant coordinate, in the samples' mean distance from the centre
+HANDICAP = 0.12  # of the trained classes, as a share of what a typical similarity lacks of ONE
+SHARE = 0.55
+OTHERS_KEPT_OUT = 0.95
 BACKGROUND_ROWS, OTHER_ROWS = 16, 32
 VALUES_A_BATCH = 2**20
 
@@ -32,61 +34,63 @@ def feature_totals(graph: Graph, form: InputFormat, steps: int, raw: np.ndarray)
     return np.vstack([np.zeros((0, sum(module.feature_count for module in modules))), *totals])
 
 
-def dimensions_for(graph: Graph) -> int:
-    """As many blocks of eight as there is flash for."""
+def directions_for(graph: Graph) -> int:
+    """How many of the features' main directions there is room for."""
     features = sum(graph.size(source) for source, _ in classifier_shares(graph))
-    weights = sum(node.weight.size for node in graph.synapses.values())
-    room = np.clip(PROJECTION_SHARE * weights, *PROJECTION_BYTES)
-    return min(features, int(np.clip(room // features // 8 * 8, *DIMENSIONS)))
+    is_large = sum(node.weight.size for node in graph.synapses.values()) >= LARGE_NETWORK
+    return min(features, MOST_DIMENSIONS) if is_large else dimensions_for(graph, features)
 
 
-def fit_space(totals: np.ndarray, labels: np.ndarray, steps: int, dimensions: int = DIMENSIONS[1]) -> Space:
-    """The features' main directions, scaled so that a class is about round. Each class weighs the same."""
+def fit_space(totals: np.ndarray, labels: np.ndarray, steps: int, directions: int) -> Space:
+    """The features' main directions, scaled so that a class is about round, and two more coordinates.
+
+    One is constant, so that a point keeps its distance from the centre, near which new classes lie. The last is
+    zero, and left to `handicapped`.
+    """
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
     features, size = totals / steps, totals.shape[1]
     means = np.stack([features[labels == label].mean(0) for label in range(len(counts))])
     deviations = (features - means[labels]) / np.sqrt(counts[labels, None] * len(counts))
-    within, centred = deviations.T @ deviations, means - means.mean(0)
-    total = within + centred.T @ centred / len(centred)
-    _, main = scipy.linalg.eigh(total, subset_by_index=(max(size - dimensions, 0), size - 1))
+    within, centre = deviations.T @ deviations, means.mean(0)
+    total = within + (means - centre).T @ (means - centre) / len(means)
+    _, main = scipy.linalg.eigh(total, subset_by_index=(max(size - directions, 0), size - 1))
     variances, axes = np.linalg.eigh(main.T @ within @ main)
     spread = np.sqrt(variances.clip(min=0) + (SHRINKAGE * variances.mean() or 1))
     exponent = 0 if is_whole(totals) else math.ceil(math.log2(np.abs(features).max())) - FEATURE_BITS
-    space = rounded_space(axes / spread @ axes.T @ main.T, means.mean(0), exponent)
-    return with_thresholds(space, space.points(totals, steps), labels)
+    space = Space.of(np.pad(axes / spread @ axes.T @ main.T, [(0, 2), (0, 0)]), centre, exponent)
+    radius = np.linalg.norm(np.ldexp(features - centre, -exponent) @ space.projection.T, axis=1).mean()
+    space.centre[-2] = -max(round(HEIGHT * radius), 1)
+    return _with_thresholds(space, space.points(totals, steps), labels)
 
 
-def rounded_space(projection: np.ndarray, mean: np.ndarray, exponent: int = 0) -> Space:
-    """From a projection [dimensions, features] in floats, and the features of one step that become its centre."""
-    whole = np.rint(projection * 127 / np.abs(projection).max()).astype(int)
-    centre = np.rint(whole @ np.ldexp(mean, -exponent)).astype(int)
-    nothing, half = np.zeros((0, len(whole)), int), ONE // 2
-    return Space(
-        projection=whole,
-        centre=centre,
-        exponent=exponent,
-        background=nothing,
-        typical=half,
-        floor=half,
-        share=0,
-    )
-
-
-def with_thresholds(space: Space, points: np.ndarray, labels: np.ndarray) -> Space:
+def _with_thresholds(space: Space, points: np.ndarray, labels: np.ndarray) -> Space:
     """With the constants that suit these classes, each of which stands for a stranger to the others."""
     table = Table.empty(space.dimensions).added(points, labels)
-    counts, others = table.counts, labels[:, None] != np.arange(len(table.counts))
+    counts, is_other = table.counts, labels[:, None] != np.arange(len(table.counts))
+    stranger = np.quantile(similarity(points, table.directions)[is_other], 0.75) if is_other.any() else 0
     # The squared length of a sum of n unit vectors is n, plus the similarities of their n (n - 1) pairs.
     pairs = (np.square(table.sums / ONE).sum(1) - counts)[counts > 1] / (counts * (counts - 1))[counts > 1]
-    typical = ONE * np.median(pairs) if len(pairs) else space.typical
-    strangers = similarity(points, table.directions)[others]
-    floor = max(np.quantile(strangers, STRANGERS), typical / 2)
-    constants = {"typical": typical, "floor": floor, "share": SHARE * ONE}
+    typical = ONE * np.median(pairs) if len(pairs) else (ONE + stranger) / 2
+    constants = {"typical": typical, "floor": max(2 * typical - ONE, stranger), "share": SHARE * ONE}
     return space.model_copy(update={name: int(np.clip(value, 0, ONE)) for name, value in constants.items()})
+
+
+def handicapped(space: Space, table: Table) -> Table:
+    """The rows of trained classes, tilted a little away from every point.
+
+    The features were trained to draw those classes together, and their means come from many samples. Both would
+    favour them over a learnt class.
+    """
+    if space.projection[-1].any():  # a pretrained backbone's space, which favours no class
+        return table
+    tilt = math.sqrt(2 * HANDICAP * (1 - space.typical / ONE))
+    last = np.rint(tilt * np.linalg.norm(table.sums, axis=1)).astype(int)
+    return Table(sums=np.c_[table.sums[:, :-1], last], counts=table.counts)
 
 
 def with_background(space: Space, points: np.ndarray, rows: int = BACKGROUND_ROWS) -> Space:
     """With at most so many more rows of nothing, which cover these points."""
+    points = points[points.any(1)]  # silent features have no direction
     if not len(points):
         return space
     chosen = [points[0]]
@@ -106,5 +110,6 @@ def with_others(space: Space, points: np.ndarray, table: Table) -> Space:
         rest = with_background(space, np.delete(points, half, axis=0), OTHER_ROWS)
         passes = nearest[half].max(1) > similarity(points[half], rest.background).max(1)
         scores += np.where(passes, nearest[half].max(1), 0).tolist()
-    floor = max(space.floor, int(np.quantile(scores or [0], STRANGERS)))
+    members = table.thresholds(space.model_copy(update={"share": ONE}))  # what a class's own samples reach
+    floor = max(space.floor, int(min(np.quantile(scores or [0], OTHERS_KEPT_OUT), np.median(members))))
     return with_background(space, points, OTHER_ROWS).model_copy(update={"floor": floor})

@@ -39,6 +39,8 @@ def show_eval(result: Result, verbose: bool = False) -> None:
         false = accuracy_of(result["background_known"], result["background_samples"])
         say(f"Right and known: {right}")
         say(f"Background taken for a class: {false}", "bold")
+    if "false_alarms_per_hour" in result:
+        say(f"False alarms while listening to it: {result['false_alarms_per_hour']:,.1f} an hour", "bold")
     show_left_out(result)
 
 

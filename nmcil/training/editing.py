@@ -1,4 +1,4 @@
-"""Changing what a finished run knows, without training."""
+"""Changing what a finished run knows, without any samples."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,15 +6,18 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from export.atomic import remove
-from export.model.prototypes import Prototypes
+from export.model.prototypes import Prototypes, Table
+from export.text import some_of
 from hw_sim.errors import InputError, unknown
 from nmcil.config.resolve import IN_MEMORY, is_network_file
 from nmcil.data import class_key
 from nmcil.data.cache import clear_cache
+from nmcil.data.labels import match_classes
 from nmcil.execution.network import Network, linear
 from nmcil.loop.processes import Processes
 from nmcil.loop.session import Session
@@ -22,7 +25,7 @@ from nmcil.loop.tasks import Task
 from nmcil.methods.finetune import shipped_space
 from nmcil.methods.learner import LearnerState
 from nmcil.methods.matching import prototypes_of
-from nmcil.methods.prototypes import with_stand_ins
+from nmcil.methods.prototypes import lasting_state, with_stand_ins
 from nmcil.methods.ridge_model import PREFIX, RidgeModel, has_sums
 from nmcil.store.erasing import erased
 from nmcil.store.files import SEARCH, remove_reports
@@ -63,6 +66,42 @@ def forget_classes(run: str | Path | Run, *classes: str) -> Run:
         writer.manifest = erased(run, kept, keep_fingerprints="trained" in traces)
         trainer.finish(task, replace(learnt, notes=learnt.notes | notes), session, record)
         _remove_copies(run)
+    return Run(run.path)
+
+
+def take_table(run: Run, names: list[str], rows: Table) -> Run:
+    """Adds a device's classes as one more task. A row replaces that of a learnt class of its name."""
+    with _editing(run) as (run, writer):
+        trainer, known = Trainer(run, writer, Processes(torch.device("cpu")), quiet=True), run.class_names()
+        trainer.require_prototypes()
+        before, session = trainer.learnt, trainer.session(run.tasks + 1)
+        assert before and before.prototypes
+        old, outputs = before.prototypes, np.array(match_classes(names, known))
+        new = [name for name, output in zip(names, outputs, strict=True) if output < 0]
+        if len(set(map(class_key, names))) < len(names):
+            raise InputError(
+                f"The table's names {some_of(names)} are not all distinct. Forget one on the device."
+            )
+        if trained := [known[output] for output in outputs if 0 <= output < old.trained]:
+            raise InputError(
+                f"{run.path} has trained {some_of(trained)} since. Rename or forget that class first."
+            )
+        outputs[outputs < 0] = len(known) + np.arange(len(new))
+        sums, counts = (
+            np.pad(old.table.sums, [(0, len(new)), (0, 0)]),
+            np.pad(old.table.counts, (0, len(new))),
+        )
+        sums[outputs], counts[outputs] = rows.sums, rows.counts
+        if (table := Table(sums=sums, counts=counts)) == old.table:
+            raise InputError(f"There is nothing new to learn: {run.path} holds this table already.")
+        prototypes = Prototypes(space=old.space, table=table, trained=old.trained)
+        nothing = run.held_out("test", 1)[0][:0]
+        state = lasting_state(before, *session.tensors(nothing))
+        learnt = LearnerState(
+            with_stand_ins(before.network, prototypes, state, session), state, prototypes=prototypes
+        )
+        task = Task(run.tasks + 1, len(known), new, nothing, nothing, nothing)
+        trainer.finish(task, learnt, session, {"source": {"data": IN_MEMORY, "fingerprint": ""}})
     return Run(run.path)
 
 

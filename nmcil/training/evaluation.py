@@ -74,7 +74,9 @@ class HeldOut:
         nothing = made_up_for_threshold(
             session.inputs.form, kept, session.settings.background_samples, len(held_out)
         )
-        return known_threshold(own, familiarities(nothing), familiarities(others), bool(held_out))
+        return known_threshold(
+            own, (held_out or kept).y, familiarities(nothing), familiarities(others), bool(held_out)
+        )
 
     def accuracy(
         self, network: Network, session: Session, prototypes: Prototypes | None = None

@@ -130,8 +130,6 @@ def settings_for_task(run: Run, changes: dict[str, Any]) -> Settings:
         raise InputError(
             f"A run's {min(fixed)} is set when it is first trained, and `learn` cannot change it."
         )
-    if "background_samples" in changed and (method != "ridge" or _has_sums(run)):
-        raise InputError(
-            "background_samples counts only when the method ridge first takes over. Leave it out."
-        )
+    if "background_samples" in changed and (method == "prototypes" or (method == "ridge" and _has_sums(run))):
+        raise InputError(f"The method {method} has learnt its background_samples already. Leave that out.")
     return resolved

@@ -1,16 +1,14 @@
 """Doubts about a task's files: two classes that are too alike, and a sample that is unlike its class."""
 
-from itertools import combinations
-
 import numpy as np
 
 from export.text import some_of
 from nmcil.data import Samples
 
-CONFUSED = 0.3  # of two classes' samples, the share that is taken for the other class
+APART = 0.2  # deviations, by which two classes' samples must on average lead the other class
 FEWEST_CONFUSED = 3
-FEWEST_ALIKE = 3  # the samples of a class, for one to stand out
-ODD = 0.4  # of the way from what other classes' samples score for a class, to what its own do
+FEWEST_ALIKE = 4  # the samples of a class, for one to stand out
+ODD, DEVIATIONS = 0.1, 3.5  # of its class's usual lead, if that is so many deviations above none
 
 
 def doubts(logits: np.ndarray, samples: Samples, names: list[str]) -> list[str]:
@@ -33,23 +31,28 @@ def doubts(logits: np.ndarray, samples: Samples, names: list[str]) -> list[str]:
 def _alike(logits: np.ndarray, labels: np.ndarray) -> list[tuple[int, int]]:
     confusion = np.zeros((logits.shape[1],) * 2, int)
     np.add.at(confusion, (labels, logits.argmax(1)), 1)
-    swapped, sizes = confusion + confusion.T, confusion.sum(1)
-    return [
-        (a, b)
-        for a, b in combinations(range(len(sizes)), 2)
-        if swapped[a, b] >= max(CONFUSED * (sizes[a] + sizes[b]), FEWEST_CONFUSED)
-    ]
+    alike = []
+    for a, b in np.argwhere(np.triu(confusion + confusion.T, 1) >= FEWEST_CONFUSED).tolist():
+        leads = (logits[:, a] - logits[:, b])[labels == a], (logits[:, b] - logits[:, a])[labels == b]
+        if (
+            all(map(len, leads))
+            and np.mean([each.mean() for each in leads]) < APART * np.concatenate(leads).std()
+        ):
+            alike.append((a, b))
+    return alike
 
 
 def _odd(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Far below the rest of its class, where those are recognised, and hardly above a stranger."""
-    is_odd = np.zeros(len(labels), bool)
+    """Leads the other classes by hardly anything, where the rest of its class lead by much."""
+    is_own = labels[:, None] == np.arange(logits.shape[1])
+    others = logits[~is_own].reshape(len(logits), logits.shape[1] - 1)
+    leads, is_odd = (
+        logits[is_own] - (np.median(others, axis=1) if others.size else 0),
+        np.zeros(len(labels), bool),
+    )
     for label in np.flatnonzero(np.bincount(labels, minlength=1) >= FEWEST_ALIKE):
-        own, others = logits[labels == label], np.delete(logits[labels == label], label, axis=1)
-        usual, stranger = np.median(own[:, label]), np.median(others)
-        spread = np.median(np.abs(own[:, label] - usual))
-        if np.mean(own.argmax(1) == label) > 0.5:
-            is_odd[labels == label] = own[:, label] < min(
-                stranger + ODD * (usual - stranger), usual - 4 * spread
-            )
+        own = leads[labels == label]
+        rest = np.sort(own)[max(len(own) // 10, 1) :]  # without those that may be odd
+        if (usual := np.median(rest)) > DEVIATIONS * rest.std():
+            is_odd[labels == label] = own < ODD * usual
     return is_odd

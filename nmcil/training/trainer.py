@@ -14,7 +14,8 @@ import torch
 from hw_sim.errors import InputError
 from nmcil.config.registry import methods
 from nmcil.config.settings import Settings
-from nmcil.data import Samples, read_inputs
+from nmcil.data import Samples
+from nmcil.data.inputs import read_background
 from nmcil.data.samples import join
 from nmcil.errors import OutOfMemory, UnreachableBudget
 from nmcil.execution.kernels.parts import own_threads
@@ -26,6 +27,7 @@ from nmcil.loop.tasks import Task
 from nmcil.methods.background import made_up, unlike
 from nmcil.methods.learner import LearnerState
 from nmcil.methods.matching import MOST_FEATURES, prototypes_of
+from nmcil.methods.nothing import with_nothing
 from nmcil.progress import progress_bars
 from nmcil.store.files import Tensors, read_tensors, with_prefix_removed
 from nmcil.store.manifest import DataSource, TaskRecord
@@ -103,7 +105,7 @@ class Trainer:
             record: TaskRecord = {"source": source} | self._take_background(task, session)
             if self.settings.method == "prototypes":
                 self.require_prototypes()
-            learnt = methods.find(self.settings.method)(task, self.learnt, session, outputs).learn()
+            learnt = self._learn(task, outputs, session)
             if after_task is not None:
                 try:
                     learnt = after_task(
@@ -115,12 +117,32 @@ class Trainer:
             self.processes.follow([*learnt.network.state_dict().values(), *learnt.state.values()])
             self.finish(task, learnt, session, record | {"curves": curve_rows(session.checkpoint)})
 
+    def _learn(self, task: Task, outputs: int, session: Session) -> LearnerState:
+        """A chip's classifier has no room for an output for nothing, and a stuck sensor is too like one at rest
+        for that. Their features learn to be silent on nothing instead.
+        """
+        session.silences = silences = bool(self.settings.chip or self.run.input.sensors)
+        learnt = methods.find(self.settings.method)(task, self.learnt, session, outputs).learn()
+        session.silences = True  # a search for a budget trains the classifier again
+        if silences or learnt.table or "known_threshold" in learnt.notes:
+            return learnt
+        if not (backgrounds := [raw for raw in (session.nothing(), self.others) if len(raw)]):
+            return learnt
+        seen = exemplars_in(learnt.state) if learnt.exemplars() else task.train
+        own, *others = (
+            session.mean_features(
+                learnt.network.extractors, torch.as_tensor(raw, device=self.processes.device)
+            )
+            for raw in (seen.x[:: -(-len(seen) // MOST_SEEN)], *backgrounds)
+        )
+        return replace(learnt, network=with_nothing(learnt.network, own, others))
+
     def _take_background(self, task: Task, session: Session) -> TaskRecord:
         """Gives the session its samples of no class. The run keeps the user's, since their folder may go."""
         settings, form, record = self.settings, self.run.input, TaskRecord()
         given = [] if task.background is None else [task.background]
         if settings.background and (task.number == 1 or settings.background != self.run.settings.background):
-            given.append(read_inputs(settings.background, form)[1])
+            given.append(read_background(settings.background, form))
         if given:
             raw = np.concatenate(given)
             session.others = raw[:: -(-len(raw) // MOST_OTHERS)]

@@ -16,6 +16,7 @@ TINY = {
     "stage2_epochs": 4,
     "validation_per_class": 4,
     "replay_batch_size": 8,
+    "background_samples": 0,
 }
 
 

@@ -104,7 +104,7 @@ def stand_in(graph: Graph) -> Prototypes | None:
     """Of the right size, for a program that is only priced."""
     if not (features := sum(graph.size(source) for source, _ in classifier_shares(graph))):
         return None
-    classes, dimensions = graph.size(OUTPUT), dimensions_for(graph, features)
+    classes, dimensions = graph.size(OUTPUT), dimensions_for(graph, features) + 2  # as fit_space adds
     projection, sums = np.zeros((dimensions, features), int), np.zeros((classes, dimensions), int)
     space = Space(projection=projection, centre=sums[0], background=sums[:0], typical=0, floor=0, share=0)
     table = Table(sums=sums, counts=sums[:, 0])

@@ -5,6 +5,7 @@ so that each later layer is calibrated on the errors that it will really meet, a
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from export.model import INPUT, Conv, Graph, Neuron, Pool, Sum
-from export.model.rounding import round_to_step, weight_step
+from export.model.rounding import round_to_bits, round_to_step, weight_step
 from nmcil.backbones.pretrained.refitting import refit_and_round
 
 BITS, LARGEST = 8, 127
@@ -53,40 +54,49 @@ class OriginalConv:
 
 
 class Converter:
+    """Calibrates each layer on these images."""
+
+    refits = True
+
     def __init__(self, images: Tensor, max_spikes: int) -> None:
         self.graph, self.max_spikes = Graph(tuple(images.shape[1:])), max_spikes
         self.input = Activation(INPUT, images, images, images.new_ones(images.shape[1]))
 
     def neurons(self, drives: list[OriginalConv], name: str | None = None) -> Activation:
         """The ReLU of the drives' sum."""
-        number = len(self.graph.neurons) + 1
         original = sum((d.apply(d.source.original, d.weight, d.bias) for d in drives), torch.zeros(()))
         per_spike = [drive.weight * drive.source.step.view(-1, 1, 1) for drive in drives]
         places = _places(original)
         wanted = original.permute(0, 2, 3, 1)[places]
-        step, power = best_steps(wanted.T.relu(), self.max_spikes), wanted.relu().square().mean(0)
+        step, power = self.steps(wanted), wanted.relu().square().mean(0)
         for weight in per_spike:
             step = _coarse_enough(step, weight, power)
         weights = [weight / step.view(-1, 1, 1, 1) for weight in per_spike]
         current, wanted = torch.zeros_like(original), wanted / step
         for index, drive in reversed(list(enumerate(drives))):  # the first makes up for the others' errors
             weight, unit = weights[index], weight_step(weights[index], BITS)
-            if not index:
+            if self.refits and not index:
                 missing = (wanted - current.permute(0, 2, 3, 1)[places]) / unit
                 whole = refit_and_round(weight.flatten(1) / unit, drive.patches(places), missing, LARGEST)
                 weight = whole.reshape(weight.shape) * unit
             weights[index] = round_to_step(weight, unit)
             current += drive.apply(drive.source.spikes, weights[index])
         bias = round_to_step(self._bias(current.permute(0, 2, 3, 1)[places].T, wanted.T), BIAS_STEP)
+        name = self._add(drives, weights, bias, name)
+        return Activation(name, original.relu_(), self._count(current + bias.view(-1, 1, 1)), step)
 
-        sources: list[str] = []
+    def steps(self, wanted: Tensor) -> Tensor:
+        """What a spike stands for in each channel, given the ReLU's inputs [places, channels]."""
+        return best_steps(wanted.T.relu(), self.max_spikes)
+
+    def _add(self, drives: list[OriginalConv], weights: list[Tensor], bias: Tensor, name: str | None) -> str:
+        number, sources = len(self.graph.neurons) + 1, list[str]()
         for drive, weight in zip(drives, weights, strict=True):
             sliding = (drive.stride,) * 2, (weight.shape[-1] // 2,) * 2
             conv = Conv(weight.cpu().contiguous().numpy(), None if sources else bias.cpu().numpy(), *sliding)
             sources.append(self.graph.add(f"{drive.role}{number}", conv, drive.source.name))
         x = self.graph.add(f"sum{number}", Sum(), *sources) if len(sources) > 1 else sources[0]
-        x = self.graph.add(name or f"lif{number}", Neuron(max_spikes=self.max_spikes), x)
-        return Activation(x, original.relu_(), self._count(current + bias.view(-1, 1, 1)), step)
+        return self.graph.add(name or f"lif{number}", Neuron(max_spikes=self.max_spikes), x)
 
     def max_pool(self, x: Activation) -> Activation:
         name = self.graph.add("pool1", Pool("max", (3, 3), (2, 2), (1, 1)), x.name)
@@ -105,6 +115,23 @@ class Converter:
 
     def _count(self, current: Tensor) -> Tensor:
         return current.floor().clamp_(0, self.max_spikes)
+
+
+class Calibrated(Converter):
+    """Takes each layer's steps and biases from an earlier calibration, so the network depends on no images."""
+
+    def __init__(self, images: Tensor, max_spikes: int, calibration: Mapping[str, Tensor]) -> None:
+        super().__init__(images[:1], max_spikes)
+        self.calibration = calibration
+
+    def neurons(self, drives: list[OriginalConv], name: str | None = None) -> Activation:
+        number = len(self.graph.neurons) + 1
+        step, bias = (self.calibration[f"{part}{number}"].to(self.input.step) for part in ("step", "bias"))
+        weights = [
+            drive.weight * drive.source.step.view(-1, 1, 1) / step.view(-1, 1, 1, 1) for drive in drives
+        ]
+        name = self._add(drives, [round_to_bits(weight, BITS) for weight in weights], bias, name)
+        return replace(self.input, name=name, step=step)
 
 
 @torch.no_grad()

@@ -5,7 +5,8 @@ import torch
 from export.model import Graph
 from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
-from nmcil.backbones.pretrained.conversion import Activation, Converter, OriginalConv
+from nmcil.backbones.pretrained.conversion import Activation, Calibrated, Converter, OriginalConv
+from nmcil.backbones.pretrained.statistics import MAX_SPIKES, has_statistics, resnet18_space, statistics
 from nmcil.backbones.pretrained.weights import Weights
 from nmcil.data import InputFormat
 from nmcil.execution.kernels.parts import torch_threads
@@ -14,15 +15,20 @@ IMAGENET: dict[str, dict[str, object]] = {
     "RGB": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
     "L": {"mean": (0.449,), "std": (0.226,)},
 }
+RESNET18 = "timm/resnet18.a1_in1k"
 INPUT_STEP = 1 / 32
 
 
 def resnet18(net: Builder) -> Graph:
-    return _resnet(net, Weights("timm/resnet18.a1_in1k", net.settings.weights), (2, 2, 2, 2), depth=2)
+    converter = Calibrated(net.samples, MAX_SPIKES, statistics()) if has_statistics(net.settings) else None
+    return convert(Weights(RESNET18, net.settings.weights), (2, 2, 2, 2), 2, net, converter)
 
 
 def resnet50(net: Builder) -> Graph:
-    return _resnet(net, Weights("timm/resnet50.a1_in1k", net.settings.weights), (3, 4, 6, 3), depth=3)
+    return convert(Weights("timm/resnet50.a1_in1k", net.settings.weights), (3, 4, 6, 3), 3, net)
+
+
+resnet18.space = resnet18_space  # type: ignore[attr-defined]
 
 
 def imagenet_format(form: InputFormat) -> InputFormat:
@@ -36,13 +42,17 @@ def imagenet_format(form: InputFormat) -> InputFormat:
 
 @torch.no_grad()
 @torch_threads()
-def _resnet(net: Builder, weights: Weights, blocks: tuple[int, ...], depth: int) -> Graph:
+def convert(
+    weights: Weights, blocks: tuple[int, ...], depth: int, net: Builder, given: Converter | None = None
+) -> Graph:
     """Its first `stages` stages, whose last neurons are named stage1 and so on. A block has `depth` layers."""
     if f"layer1.0.conv{depth + 1}" in weights or any(
         f"layer{i}.{n}.conv1" in weights for i, n in enumerate(blocks, 1)
     ):
         raise weights.mismatch("it has more layers")
-    converter = Converter(net.samples.contiguous(memory_format=torch.channels_last), net.settings.max_spikes)
+    converter = given or Converter(
+        net.samples.contiguous(memory_format=torch.channels_last), net.settings.max_spikes
+    )
 
     def drive(x: Activation, conv: str, norm: str, stride: int = 1, role: str = "conv") -> OriginalConv:
         weight, bias = (each.to(x.step.device) for each in weights.folded(conv, norm))
