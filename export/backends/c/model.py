@@ -18,6 +18,7 @@ COUNTED = {
     **{"spikes_16 event": 13, "spikes_8 event": 8, "spikes_4 event": 6},
     **{"counts_16 event": 18, "counts_8 event": 10, "counts_4 event": 7},
     **{"values_8 event": 14, "values_4 event": 9},
+    **{"pairs_8 event": 9, "pairs_4 event": 6},  # for each of the two
     **{"large_8 event": 30, "large_4 event": 17},
     **{"listed word": 4, "listed row": 14, "cleared word": 1.5},
 }
@@ -43,7 +44,7 @@ INSTRUCTIONS = COUNTED | FITTED
 CODE_BYTES = {
     **{"program": 2720, "learning": 3800, "layer": 135, "term": 42, "pool_sum": 680, "pool_max": 750},
     **{"weigh_spikes": 1400, "weigh_counts": 1500, "weigh_values": 870, "weigh_large": 850},
-    **{"pass": 0, "fire_once": 400, "fire_simple": 460, "integrate": 390},
+    **{"weigh_pairs": 900, "pass": 0, "fire_once": 400, "fire_simple": 460, "integrate": 390},
 }
 STACK_BYTES, STACK_BYTES_A_DIMENSION = 500, 16
 LISTENER_CODE_BYTES, LISTENER_BYTES = 3500, 400

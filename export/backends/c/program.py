@@ -102,6 +102,8 @@ class Term:
         stored = by_input.view(np.uint8)
         stored[:, :: 1 if self.packs_sums else 2] ^= 0x80
         blocks = np.split(stored, np.cumsum(self.blocks())[:-1], axis=1)
+        if self.kernel == "weigh_pairs":
+            blocks = [block.reshape(len(block) // 2, 2, -1, 2).swapaxes(1, 2) for block in blocks]
         return np.concatenate([block.ravel() for block in blocks]).view("<u4")
 
     def padded_rows(self, output_rows: int) -> int:

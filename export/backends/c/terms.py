@@ -1,7 +1,6 @@
 """Synapses, pooling and shortcuts as windows over a map, each with the range of its sums."""
 
 import math
-from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -49,28 +48,33 @@ def dense_terms(name: str, weight: np.ndarray, source: Map, border: int = 0) -> 
 
 
 def join_taps(terms: list[Term]) -> list[Term]:
-    """Dense terms that read one map at several moments, and in one unit, become one. It then finishes its sums once."""
-    groups: dict[Hashable, list[Term]] = {}
+    """In a layer with delays, the dense terms that read one map in one unit become one, and finish their sums once."""
+    if not any(term.input.delay for term in terms):
+        return terms
+    taps: dict[tuple[str, int], list[Term]] = {}
+    others = []
     for term in terms:
-        whole = term.input.part_of
-        is_tap = whole and whole.size * len(terms) <= DENSE_PART
-        groups.setdefault((term.input.name, term.exponent) if is_tap else term, []).append(term)
-    return [
-        term
-        for group in groups.values()
-        for term in ([_joined(group)] if len({each.input.delay for each in group}) > 1 else group)
-    ]
+        if term.input.part_of and term.input.part_of.size * len(terms) <= DENSE_PART:
+            taps.setdefault((term.input.name, term.exponent), []).append(term)
+        else:
+            others.append(term)
+    return [*map(_joined, taps.values()), *others]
 
 
 def _joined(taps: list[Term]) -> Term:
-    oldest = max(each.input.delay for each in taps)
+    first, oldest = taps[0], max(each.input.delay for each in taps)
+    weights = np.hstack([each.weights for each in taps if each.weights is not None])
+    kernel = "weigh_pairs" if first.kernel == "weigh_values" else first.kernel
+    if kernel == "weigh_pairs":  # a last value pairs with whatever lies behind it, which gets no weight
+        weights = np.pad(weights, [(0, 0), (0, 0), (0, 0), (0, first.input.channels % 2)])
     return replace(
-        taps[0],
-        input=replace(taps[0].input, rows=len(taps), delay=oldest),
+        first,
+        kernel=kernel,
+        input=replace(first.input, rows=len(taps), channels=weights.shape[-1], delay=oldest),
         rows=Axis(len(taps)),
         low=np.sum([each.low for each in taps], 0),
         high=np.sum([each.high for each in taps], 0),
-        weights=np.hstack([each.weights for each in taps if each.weights is not None]),
+        weights=weights,
         taps=tuple(oldest - each.input.delay for each in taps),
     )
 

@@ -39,12 +39,15 @@ def test_random_loops_and_delays_on_the_cortex_m4(tmp_path_factory, graph):
 
 
 @needs_compiler
+@needs_board
 def test_a_still_picture_goes_round_a_loop(tmp_path):
+    """Its seven signed values are weighed in pairs, by blocks of both widths."""
     graph, form = tapped(7, Neuron()), pixels((7,))
     raw = np.random.default_rng(0).integers(0, 256, (5, 7), np.uint8)
     written(tmp_path, graph, form, 8)
     outputs, _ = by_the_equations(graph, form.preprocess(raw)[:, None].repeat(8, 1))
-    np.testing.assert_array_equal(Host(tmp_path, SANITIZED).run(raw).logits, np.float32(outputs.mean(1)))
+    for build in (Host(tmp_path, SANITIZED), Board(tmp_path, ["-O1"])):
+        np.testing.assert_array_equal(build.run(raw).logits, np.float32(outputs.mean(1)))
 
 
 @needs_compiler

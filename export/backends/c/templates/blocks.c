@@ -46,8 +46,14 @@ NMCIL_INLINE four add_apart(four sums, uint32_t word, uint32_t value)
     return sums;
 }
 
+NMCIL_INLINE four add_pair(four sums, const uint32_t *words, int32_t values)
+{
+    sums = add_apart(sums, (words[0] & 0xFFFFu) | words[1] << 16, (uint32_t)(int16_t)values);
+    return add_apart(sums, words[0] >> 16 | (words[1] & 0xFFFF0000u), (uint32_t)(values >> 16));
+}
+
 /* A register for each sum. `words` is a constant wherever this is called, so its tests cost nothing. */
-NMCIL_INLINE void weigh_apart(int words, const nmcil_batch *batch, const uint32_t *weights,
+NMCIL_INLINE void weigh_apart(int pairs, int words, const nmcil_batch *batch, const uint32_t *weights,
                               const int32_t *from, int32_t *to)
 {
     four p = {0, 0, 0, 0}, q = {0, 0, 0, 0};
@@ -55,8 +61,9 @@ NMCIL_INLINE void weigh_apart(int words, const nmcil_batch *batch, const uint32_
     p.a = p.c = q.a = q.c = batch->correction;
     do {
         const uint32_t *word = weights + (event->index - batch->origin) * words;
-        p = add_apart(p, word[0], (uint32_t)event->value);
-        if (words > 1) q = add_apart(q, word[1], (uint32_t)event->value);
+        const int32_t value = event->value;
+        p = pairs ? add_pair(p, word, value) : add_apart(p, word[0], (uint32_t)value);
+        if (words > 1) q = pairs ? add_pair(q, word + 2, value) : add_apart(q, word[1], (uint32_t)value);
     } while (++event != batch->end);
     finish(p, batch->scale, from, to);
     if (words > 1) finish(q, batch->scale, from + 4, to + 4);
@@ -68,8 +75,8 @@ NMCIL_INLINE void weigh_apart(int words, const nmcil_batch *batch, const uint32_
         call;                                                                                      \
     }
 
-BLOCK(nmcil_large_8, weigh_apart(2, batch, weights, from, to))
-BLOCK(nmcil_large_4, weigh_apart(1, batch, weights, from, to))
+BLOCK(nmcil_large_8, weigh_apart(0, 2, batch, weights, from, to))
+BLOCK(nmcil_large_4, weigh_apart(0, 1, batch, weights, from, to))
 
 #if !NMCIL_DSP_LISTING
 
@@ -156,7 +163,9 @@ BLOCK(nmcil_spikes_4, weigh_packed(0, 1, batch, weights, from, to))
 BLOCK(nmcil_counts_16, weigh_packed(1, 4, batch, weights, from, to))
 BLOCK(nmcil_counts_8, weigh_packed(1, 2, batch, weights, from, to))
 BLOCK(nmcil_counts_4, weigh_packed(1, 1, batch, weights, from, to))
-BLOCK(nmcil_values_8, weigh_apart(2, batch, weights, from, to))
-BLOCK(nmcil_values_4, weigh_apart(1, batch, weights, from, to))
+BLOCK(nmcil_values_8, weigh_apart(0, 2, batch, weights, from, to))
+BLOCK(nmcil_values_4, weigh_apart(0, 1, batch, weights, from, to))
+BLOCK(nmcil_pairs_8, weigh_apart(1, 2, batch, weights, from, to))
+BLOCK(nmcil_pairs_4, weigh_apart(1, 1, batch, weights, from, to))
 
 #endif

@@ -3,6 +3,7 @@
  *
  * A word holds the weights of four channels, the first in its lowest byte. Each is stored plus 128, except
  * that the second and fourth stay signed where the inputs are `values` or `large`.
+ * For `pairs`, an event has two neighbouring values in its halves, and a word has two channels for each.
  */
 #ifndef NMCIL_BLOCKS_H
 #define NMCIL_BLOCKS_H
@@ -69,7 +70,7 @@ typedef void nmcil_block(const nmcil_batch *batch, const uint32_t *weights, cons
 nmcil_block nmcil_spikes_16, nmcil_spikes_8, nmcil_spikes_4, nmcil_counts_16, nmcil_counts_8, nmcil_counts_4;
 
 /* Any number of events. */
-nmcil_block nmcil_values_8, nmcil_values_4, nmcil_large_8, nmcil_large_4;
+nmcil_block nmcil_values_8, nmcil_values_4, nmcil_pairs_8, nmcil_pairs_4, nmcil_large_8, nmcil_large_4;
 
 #ifdef __cplusplus
 }

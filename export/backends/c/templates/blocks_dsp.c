@@ -130,4 +130,15 @@ BLOCK(nmcil_values_8, "3", ZERO_8,
       SEPARATE_8)
 BLOCK(nmcil_values_4, "2", ZERO_4, "ldr lr, [ip]\n" VALUE("r4", "r5", "r6", "r7", "lr"), SEPARATE_4)
 
+#define PAIR(even, odd, word)                                                              \
+    "smlad " even ", " word ", r3, " even "\n sxtb16 " word ", " word ", ror #8\n" \
+    "smlad " odd ", " word ", r3, " odd "\n"
+
+BLOCK(nmcil_pairs_8, "3", ZERO_8,
+      "ldr lr, [ip]\n" PAIR("r4", "r5", "lr")
+      "ldr lr, [ip, #4]\n" PAIR("r6", "r7", "lr")
+      "ldrd lr, ip, [ip, #8]\n" PAIR("r8", "r9", "lr") PAIR("r10", "r11", "ip"),
+      SEPARATE_8)
+BLOCK(nmcil_pairs_4, "2", ZERO_4, "ldrd lr, ip, [ip]\n" PAIR("r4", "r5", "lr") PAIR("r6", "r7", "ip"), SEPARATE_4)
+
 #endif

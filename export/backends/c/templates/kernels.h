@@ -105,6 +105,7 @@ typedef struct {
 void nmcil_weigh_spikes(const nmcil_term *, const nmcil_column *); /* 0 or 1 */
 void nmcil_weigh_counts(const nmcil_term *, const nmcil_column *); /* bytes, best if they are small */
 void nmcil_weigh_values(const nmcil_term *, const nmcil_column *); /* anything that fits 16 bits */
+void nmcil_weigh_pairs(const nmcil_term *, const nmcil_column *);  /* the same, two at a time; for taps */
 void nmcil_weigh_large(const nmcil_term *, const nmcil_column *);  /* anything */
 
 /* Pooling. A sum over a window of one value is a shortcut. */

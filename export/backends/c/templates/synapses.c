@@ -37,8 +37,23 @@ static void list_events(const nmcil_term *term, const nmcil_column *column, int3
         marks[row].events = marks[bottom].events, marks[row].total = marks[bottom].total;
 }
 
+NMCIL_INLINE void list_pairs(int32_t wide, const void *values, const nmcil_band *band, nmcil_mark *mark)
+{
+    const int32_t count = band->count, index = band->index;
+    nmcil_event *next = band->list;
+    int32_t total = 0, at;
+    for (at = 0; at != count; at += 2) {
+        const int16_t a = (int16_t)nmcil_load(wide, values, at), b = (int16_t)nmcil_load(wide, values, at + 1);
+        if (!(a | b)) continue;
+        next->index = index + at;
+        next++->value = (uint16_t)a + b * 0x10000;
+        total += a + b;
+    }
+    mark->events = (int32_t)(next - band->list), mark->total = (uint32_t)total;
+}
+
 /* The same for delayed taps. Their rows lie in different slots of a ring. */
-static void list_taps(const nmcil_term *term, const nmcil_column *column, nmcil_mark *marks, nmcil_event *list)
+NMCIL_APART void list_taps(int pairs, const nmcil_term *term, uint8_t *memory, nmcil_mark *marks, nmcil_event *list)
 {
     const nmcil_map *input = &term->input;
     nmcil_band part;
@@ -46,10 +61,14 @@ static void list_taps(const nmcil_term *term, const nmcil_column *column, nmcil_
     part.count = part.line = part.span = input->channels;
     marks->events = 0, marks->total = 0;
     for (row = 0; row < input->rows; ++row, ++marks) {
-        const void *const values = nmcil_values(input, column->memory, term->taps[row]);
+        const void *const values = nmcil_values(input, memory, term->taps[row]);
         part.index = row * part.span;
         part.list = list + marks->events;
-        if (input->wide)
+        if (pairs && input->wide)
+            list_pairs(1, values, &part, marks + 1);
+        else if (pairs)
+            list_pairs(0, values, &part, marks + 1);
+        else if (input->wide)
             nmcil_list_words((const int32_t *)values, &part, marks, marks + 1);
         else
             nmcil_list_bytes((const uint8_t *)values, &part, marks, marks + 1);
@@ -79,6 +98,7 @@ NMCIL_INLINE void copy(const int32_t *from, int32_t *to, int32_t count)
 /* Only small inputs have a block of sixteen channels, and only they need short batches. */
 typedef struct {
     nmcil_block *sixteen, *eight, *four;
+    int pairs;
 } blocks;
 
 /* What all windows of a column have in common. */
@@ -126,7 +146,7 @@ NMCIL_APART void convolve(const nmcil_term *term, const nmcil_column *column, co
                                                         : UINT32_MAX;
 
     if (term->taps)
-        list_taps(term, column, marks, list);
+        list_taps(kind->pairs, term, column->memory, marks, list);
     else
         list_events(term, column, rows, marks, list);
     task.batch.scale = (uint32_t)term->scale;
@@ -158,24 +178,30 @@ NMCIL_APART void convolve(const nmcil_term *term, const nmcil_column *column, co
 
 void nmcil_weigh_spikes(const nmcil_term *term, const nmcil_column *column)
 {
-    static const blocks kind = {nmcil_spikes_16, nmcil_spikes_8, nmcil_spikes_4};
+    static const blocks kind = {nmcil_spikes_16, nmcil_spikes_8, nmcil_spikes_4, 0};
     convolve(term, column, &kind);
 }
 
 void nmcil_weigh_counts(const nmcil_term *term, const nmcil_column *column)
 {
-    static const blocks kind = {nmcil_counts_16, nmcil_counts_8, nmcil_counts_4};
+    static const blocks kind = {nmcil_counts_16, nmcil_counts_8, nmcil_counts_4, 0};
     convolve(term, column, &kind);
 }
 
 void nmcil_weigh_values(const nmcil_term *term, const nmcil_column *column)
 {
-    static const blocks kind = {0, nmcil_values_8, nmcil_values_4};
+    static const blocks kind = {0, nmcil_values_8, nmcil_values_4, 0};
+    convolve(term, column, &kind);
+}
+
+void nmcil_weigh_pairs(const nmcil_term *term, const nmcil_column *column)
+{
+    static const blocks kind = {0, nmcil_pairs_8, nmcil_pairs_4, 1};
     convolve(term, column, &kind);
 }
 
 void nmcil_weigh_large(const nmcil_term *term, const nmcil_column *column)
 {
-    static const blocks kind = {0, nmcil_large_8, nmcil_large_4};
+    static const blocks kind = {0, nmcil_large_8, nmcil_large_4, 0};
     convolve(term, column, &kind);
 }
