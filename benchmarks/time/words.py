@@ -20,24 +20,9 @@ from nmcil.data import DataOptions, load_data
 
 PLENTIFUL = 300  # clips of a word
 SOUND = {"sample_rate": 16000, "bands": 32, "frames": 50}
-TRAINING = SOUND | {
-    "epochs": 30,
-    "batch_size": 64,
-    "learning_rate": 0.01,
-    "weight_decay": 0.05,
-    "augment": True,
-    "shift": 6,
-    "validation_per_class": 0,
-}
-BACKBONES = {
-    "delayed": {"width": 104, "max_spikes": 15, "threshold": 0.25, "reset": "subtract"},
-    "recurrent": {"width": 168},
-}
-METHODS = {
-    "joint": {"tasks": 1},
-    "alade": {"tasks": 4, "first_task_classes": 5, "tet_loss": False},
-    "bdt-smt": {"tasks": 4, "first_task_classes": 5},
-}
+PRESETS = "delayed", "recurrent"
+FOUR_TASKS = {"tasks": 4, "first_task_classes": 5}
+METHODS = {"joint": {"tasks": 1}, "alade": FOUR_TASKS, "bdt-smt": FOUR_TASKS | {"method": "bdt-smt"}}
 
 
 def linked_folder(out, validation):
@@ -66,18 +51,17 @@ def accuracy_in_a_stream(run):
     return 100 * (answers == torch.from_numpy(test.y)[order]).float().mean().item()
 
 
-def spiking(data, seed, backbone, method, **changes):
+def spiking(data, seed, preset, method, **changes):
     """The weights, and the accuracies from rest and in a stream."""
-    settings = TRAINING | BACKBONES[backbone] | METHODS[method] | {"backbone": backbone, "method": method}
+    settings = METHODS[method] | {"validation_per_class": 0}
     with TemporaryDirectory() as out:
-        run = nmcil.train(data=data, out=out, seed=seed, quiet=True, **settings | changes)
+        run = nmcil.train(preset, data=data, out=out, seed=seed, quiet=True, **settings | changes)
         return run.network().weight_count(), run.metrics["tasks"][-1]["accuracy"], accuracy_in_a_stream(run)
 
 
-def plain_cnn(data, seed):
+def plain_cnn(data, seed, width=104, epochs=15):
     """What one would write in ten minutes, without spikes: four dilated convolutions on the same frames."""
     torch.manual_seed(seed)
-    width = BACKBONES["delayed"]["width"]
     x, test_x = (torch.from_numpy(data.input.preprocess(each.x)).mT for each in (data.train, data.test))
     y, test_y = torch.from_numpy(data.train.y), torch.from_numpy(data.test.y)
     network = nn.Sequential()
@@ -85,8 +69,8 @@ def plain_cnn(data, seed):
         convolution = nn.Conv1d(inputs, width, 4, padding=3 * dilation // 2, dilation=dilation, bias=False)
         network.extend([convolution, nn.BatchNorm1d(width), nn.ReLU()])
     network.extend([nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(width, len(data.class_names))])
-    batches = [rows for _ in range(TRAINING["epochs"]) for rows in torch.randperm(len(y)).split(64)]
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
+    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(y)).split(32)]
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, len(batches))
     for rows in batches:
         frames = x[rows].roll(int(torch.randint(-2, 7, ())), 2)
@@ -95,7 +79,7 @@ def plain_cnn(data, seed):
             frames.narrow(axis, int(torch.randint(frames.shape[axis] - length, ())), length).zero_()
         optimiser.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
-            nn.functional.cross_entropy(network(frames), y[rows]).backward()
+            nn.functional.cross_entropy(network(frames), y[rows], label_smoothing=0.1).backward()
         optimiser.step()
         schedule.step()
     with torch.no_grad():
@@ -115,7 +99,7 @@ def row(name, data, seeds, changes):
 
 
 if __name__ == "__main__":
-    rows = ["cnn", *(f"{backbone}:{method}" for backbone in BACKBONES for method in METHODS)]
+    rows = ["cnn", *(f"{preset}:{method}" for preset in PRESETS for method in METHODS)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--row", action="append", choices=rows)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])

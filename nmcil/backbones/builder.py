@@ -70,6 +70,15 @@ class Builder:
         shape = _count("size", size), math.prod(self.shape(x))
         return self._synapses("dense", x, shape, norm, bias, Dense)
 
+    def frames(self) -> str:
+        """The input, for a backbone that follows time step by step. It refuses a series that comes all at once."""
+        if len(shape := self.shape(INPUT)) == 3 and shape[1] == 1 < shape[2]:
+            raise InputError(
+                f"{self.settings.backbone} takes one frame a step, and each of these series comes whole. "
+                "Set encoding to 'stream', or to 'events' if they are spike counts, or use the backbone temporal."
+            )
+        return INPUT
+
     def delay(self, x: str, steps: int = 1) -> str:
         """What `x` gave so many steps ago, and zeros until then."""
         return self.add("delay", Delay(self.shape(x), _count("delay", steps)), x)

@@ -9,7 +9,7 @@ SPACINGS = 1, 2, 3, 4  # steps between a layer's taps, so that the last layer se
 
 def delayed(net: Builder, width: int | None = None) -> Graph:
     """Dense layers that each see the one before at several moments of the past."""
-    x = net.input
+    x = net.frames()
     for spacing in SPACINGS:
         x = net.neurons(net.taps(x, width or net.settings.width, range(0, TAPS * spacing, spacing)))
     return net.output(x)

@@ -11,6 +11,7 @@ from nmcil.execution.layer import Layer
 from nmcil.execution.neuron import Neurons
 from nmcil.execution.schedule import Operation, Schedule, State
 
+DECAY_RANGE = 0.01, 0.99  # of learnt decays, so that time constants are finite and the past fades
 AT_REST = 8  # of carried states, one in so many is that of rest, as after a device's power-up
 
 
@@ -83,6 +84,13 @@ class Extractor(nn.Module):
             if name in names and (norm := layers[graph.normalised(name)[0]].norm):
                 graph.add(names[name], norm.node(), name)
         return graph
+
+    @torch.no_grad()
+    def limit_decays(self) -> None:
+        """To follow each step of an optimiser."""
+        for decay in self.neuron_layers.parameters():
+            if decay.requires_grad:
+                decay.clamp_(*DECAY_RANGE)
 
     def forward(self, samples: Tensor) -> Tensor:
         return _output(self.activity(samples))

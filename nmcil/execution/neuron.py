@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from export.model import Neuron
 
 LEARNT = "decay", "synaptic_decay"
-DECAY_RANGE = 0.01, 0.99  # a learnt decay stays where its time constant is finite, and a stream is forgotten
 
 
 class Neurons(nn.Module):
@@ -45,12 +44,6 @@ class Neurons(nn.Module):
             name: getattr(self, name).movedim(-1, 0).numpy(force=True).copy() for name in self.rule.arrays
         }
         return replace(self.rule, **arrays)
-
-    @torch.no_grad()
-    def limit_decays(self) -> None:
-        for decay in self.parameters():
-            if decay.requires_grad:
-                decay.clamp_(*DECAY_RANGE)
 
     def forward(self, currents: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """The outputs for currents [steps, ...], and the next state. With no state, it runs from rest."""

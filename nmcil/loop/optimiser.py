@@ -12,13 +12,14 @@ from torch.nn.parallel import DistributedDataParallel
 from hw_sim.errors import InputError
 from nmcil.config.settings import Settings
 from nmcil.execution.extractor import Extractor
-from nmcil.execution.neuron import Neurons
+from nmcil.execution.layer import Layer
 from nmcil.execution.schedule import State
 from nmcil.loop.curves import EpochMeter
 from nmcil.loop.processes import Processes
 
 SILENT_STEPS = 30
 SILENCE_WEIGHT, FAINT = 0.1, 0.05  # of the loss on nothing, and the mean feature above which it flattens
+LOOP_RATE = 0.1  # weights in a loop learn more slowly, since no batch norm steadies them
 WATCHED_STEPS = 16  # the firing rate is measured in one step of so many
 UNCHECKED_GPU_STEPS = 64  # reading a number makes the processor wait for the GPU
 
@@ -56,6 +57,16 @@ def _carries(settings: Settings, extractor: Extractor) -> bool:
     return settings.carry_state
 
 
+def _parameter_groups(module: nn.Module) -> list[dict[str, Any]]:
+    """What is trained, by its `share` of the learning rate."""
+    looped = {layer.weight for layer in module.modules() if isinstance(layer, Layer) and layer.in_loop}
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    return [
+        {"params": [each for each in trained if each not in looped], "share": 1.0},
+        {"params": [each for each in trained if each in looped], "share": LOOP_RATE},
+    ]
+
+
 class _Loss(nn.ModuleList):
     """DistributedDataParallel wants one forward pass a step, and a method's loss may make several."""
 
@@ -81,7 +92,6 @@ class Optimiser:
         self.bfloat16 = mixed_precision(settings, self.device)
         self.evaluate: nn.Module = _Loss(modules)
         self.extractors = [module for module in self.evaluate.modules() if isinstance(module, Extractor)]
-        self.neurons = [module for module in self.evaluate.modules() if isinstance(module, Neurons)]
         self.carried: dict[Extractor, State] = {
             each: {} for each in self.extractors if _carries(settings, each)
         }
@@ -91,14 +101,11 @@ class Optimiser:
         self.first_weights = [weights[0] for weights in trained if weights]
         self.epoch_steps = self.silent_steps = 0
         self.unchecked: list[Tensor] = []
-        parameters = [parameter for parameter in self.evaluate.parameters() if parameter.requires_grad]
-        rate, decay = settings.learning_rate, settings.weight_decay
+        groups, rate, decay = _parameter_groups(self.evaluate), settings.learning_rate, settings.weight_decay
         self.inner = (
-            torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
+            torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
             if settings.optimizer == "adam"
-            else torch.optim.SGD(
-                parameters, rate, momentum=settings.momentum, weight_decay=decay, foreach=True
-            )
+            else torch.optim.SGD(groups, rate, momentum=settings.momentum, weight_decay=decay, foreach=True)
         )
         if processes.count > 1:
             known = inspect.signature(DistributedDataParallel).parameters  # torch 2.13 renamed the argument
@@ -107,9 +114,9 @@ class Optimiser:
             self.evaluate = DistributedDataParallel(self.evaluate, **own_buffers)
 
     def step(self, progress: float, loss: Callable[..., Tensor], *arguments: Any) -> None:
-        self.inner.param_groups[0]["lr"] = self.settings.learning_rate * rate_factor(
-            self.settings, self.task, progress
-        )
+        rate = self.settings.learning_rate * rate_factor(self.settings, self.task, progress)
+        for group in self.inner.param_groups:
+            group["lr"] = rate * group["share"]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             value = self.evaluate(self._penalised_loss, loss, *arguments)
         self.inner.zero_grad()
@@ -122,8 +129,8 @@ class Optimiser:
         if self.device.type != "cuda" or len(self.unchecked) == UNCHECKED_GPU_STEPS:
             self._check()
         self.inner.step()
-        for neurons in self.neurons:
-            neurons.limit_decays()
+        for extractor in self.extractors:
+            extractor.limit_decays()
         self.epoch_steps += 1
 
     def end_epoch(self) -> None:

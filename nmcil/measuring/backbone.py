@@ -6,7 +6,7 @@ from pathlib import Path
 import nir
 
 from export.backends import Backend
-from export.model import INPUT, Dense, Graph
+from export.model import INPUT, Delay, Dense, Graph
 from hw_sim.errors import InputError
 from nmcil.backbones.builder import Builder
 from nmcil.config.identity import mark_of
@@ -50,9 +50,18 @@ def _backbone(file: Backend, net: Builder) -> Graph:
             f"{file.path} takes samples of shape {list(wanted)}, and the data has {list(shape)}. "
             + ("Set image_size and color_mode to match." if can_resize else "Give samples of that shape.")
         )
-    forward = [
-        source for name in theirs.synapses for source in theirs.sources[name] if source not in theirs.loops
-    ]
-    if len(forward) > 1:
-        theirs = theirs.finish(forward[-1])
+    if (features := _before_classifier(theirs)) != INPUT:
+        theirs = theirs.finish(features)
     return graph.finish(graph.include(theirs, "nir_", INPUT))
+
+
+def _before_classifier(graph: Graph) -> str:
+    """The source of the last synapses that do not lead back, before any delay."""
+    loops = set(graph.loops)
+    forward = [
+        name for name in graph.synapses if loops.isdisjoint([*graph.sources[name], *graph.targets[name]])
+    ]
+    source = graph.sources[forward[-1]][0] if forward else INPUT
+    while isinstance(graph.nodes[source], Delay):
+        (source,) = graph.sources[source]
+    return source

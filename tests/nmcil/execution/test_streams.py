@@ -144,6 +144,7 @@ def test_the_builder_refuses_loops_and_delays_that_cannot_run():
         (lambda: net.delay(net.input, 0), "whole number from 1"),
         (lambda: net.taps(net.input, 4, [0, -1]), "whole numbers from 0"),
         (lambda: net.neurons(net.input, decay=torch.ones(4)), "has the shape"),
+        (lambda: graph_of("recurrent", (3, 1, 50)), "Set encoding to 'stream'"),
     ]:
         with pytest.raises(InputError, match=message):
             call()

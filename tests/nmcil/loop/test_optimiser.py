@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from support.networks import graph_of
 
 from export.model import INPUT, Dense, Graph, Neuron
 from nmcil.config.settings import Settings
@@ -45,3 +46,14 @@ def test_learnt_decays_stay_where_a_stream_is_forgotten():
     optimiser = Optimiser([extractor], Settings(learning_rate=1), 1, Processes(torch.device("cpu")))
     optimiser.step(0.1, lambda: -extractor(torch.ones(2, 3, 1)).sum())
     assert extractor.graph().neurons["lif"].decay == np.float32(0.99)
+
+
+def test_weights_in_a_loop_take_a_tenth_of_the_step():
+    torch.manual_seed(0)
+    extractor = Extractor(graph_of("recurrent", (5,), width=8), 1)
+    layers, settings = extractor.synapses.values(), Settings(schedule="constant", weight_decay=0)
+    before = [layer.weight.detach().clone() for layer in layers]
+    optimiser = Optimiser([extractor], settings, 1, Processes(torch.device("cpu")))
+    optimiser.step(0.5, lambda: extractor(torch.randn(4, 9, 5)).sum())
+    steps = [(layer.weight - old).abs().max().item() for layer, old in zip(layers, before, strict=True)]
+    assert steps == pytest.approx([0.005, 0.0005] * 3, rel=0.01)  # Adam's first step is its rate
