@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from scipy.signal import lfilter
 
 import nmcil
 from export.model.front_end import FrontEnd
@@ -63,7 +64,8 @@ def test_the_word_is_found_behind_a_click_and_in_room_noise(run, real_data, tmp_
     rng = np.random.default_rng(0)
     for digit in TAUGHT:
         word = read_pcm(spoken(real_data, digit, [9])[0], 8000) / 65536
-        wave = np.pad(word, 4000) + rng.normal(0, word.std() / 10 ** (below / 20), len(word) + 8000)
+        rumble = lfilter([1], [1, -0.95], rng.normal(size=len(word) + 8000))
+        wave = np.pad(word, 4000) + rumble * word.std() / rumble.std() / 10 ** (below / 20)
         wave[2400:2440] += click * rng.uniform(-1, 1, 40)
         soundfile.write(tmp_path / f"{digit}.wav", wave, 8000)
     assert answers(run, sorted(tmp_path.glob("*.wav"))) == list(TAUGHT)
