@@ -142,7 +142,7 @@ def unlike_training(x: np.ndarray, form: InputFormat) -> list[Note]:
 
 
 def _unlike_splits(train: Samples, test: Samples, form: InputFormat) -> list[Note]:
-    if form.sensors:
+    if form.sensors or form.signal == "sound":
         return unlike_training(test.x, form)
     is_comparable = min(len(train), len(test)) >= _ENOUGH_SAMPLES and np.isin(train.y, test.y).all()
     if form.kind == "events":
