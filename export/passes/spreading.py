@@ -21,6 +21,8 @@ def spread_spikes(graph: Graph) -> Graph:
             return None
         if node.max_spikes == 1:
             return new.add(name, Neuron(threshold=node.threshold), *sources)
+        if "threshold" in node.arrays:  # left for the format to refuse
+            return None
         (x,), shape = sources, new.shapes[sources[0]]
         lower = [2**digit for digit in reversed(range(node.max_spikes.bit_length() - 1))]
         counted: list[str] = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from export.model.prototypes import Prototypes
 from nmcil.execution.network import Network
 
 # Energy and instructions depend on the samples, and are measured on a few. This much is left free for the others.
@@ -35,7 +36,7 @@ class Cost:
         return " and ".join(str(part) for part in parts if part)
 
 
-Price = Callable[[Network, np.ndarray], Cost]  # on raw samples
+Price = Callable[[Network, np.ndarray, Prototypes | None], Cost]  # on raw samples
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""Removing channels, which takes their neurons and their synapses with them."""
+"""Removing extractors and channels, which takes their neurons and their synapses with them."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from export.model import INPUT, Graph, Node, Norm, Synapses
+from export.model import INPUT, Delay, Graph, Neuron, Node, Norm, Synapses
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import make_extractor
@@ -14,7 +15,7 @@ from nmcil.execution.trunk import make_extractor
 
 @dataclass(frozen=True)
 class ChannelGroup:
-    """The nodes whose output channels must go together: a sum ties those of all its sources."""
+    """The nodes whose output channels must go together: only synapses have other channels than their sources."""
 
     nodes: frozenset[str]
     size: int
@@ -24,10 +25,11 @@ def channel_groups(extractor: Extractor) -> list[ChannelGroup]:
     """The groups that can be cut, which are all but the input's."""
     groups = [{INPUT}]
     for name, sources in extractor.sources.items():
-        tied = [] if name in extractor.layers else [group for group in groups if group & set(sources)]
-        groups = [*(group for group in groups if group not in tied), {name}.union(*tied)]
+        nodes = {name} if name in extractor.layers else {name, *sources}
+        tied = [group for group in groups if group & nodes]
+        groups = [*(group for group in groups if group not in tied), nodes.union(*tied)]
     return [
-        ChannelGroup(frozenset(group), extractor.shapes[min(group & extractor.synapses.keys())][0])
+        ChannelGroup(frozenset(group), extractor.shapes[min(group)][0])
         for group in groups
         if INPUT not in group
     ]
@@ -54,6 +56,13 @@ def channel_gradients(network: Network) -> list[list[Tensor]]:
     return [[effect(group, *pair) for group in channel_groups(pair[0])] for pair in pairs]
 
 
+def keep_extractors(network: Network, extractors: Sequence[int]) -> Network:
+    """These extractors, shared with the network, and their columns of its classifier."""
+    head, columns = network.classifier, network.feature_columns()
+    weight = head.weight[:, torch.cat([columns[index] for index in extractors])]
+    return Network([network.extractors[index] for index in extractors], linear(weight, head.bias))
+
+
 def keep_channels(network: Network, kept: list[list[Tensor]]) -> Network:
     """A new network with only these channel indices, by extractor and group."""
     extractors, columns = [], []
@@ -61,7 +70,7 @@ def keep_channels(network: Network, kept: list[list[Tensor]]) -> Network:
         groups = zip(channel_groups(extractor), indices, strict=True)
         channels = {name: each.numpy() for group, each in groups for name in group.nodes}
         extractors.append(
-            make_extractor(_cut(extractor.graph(), channels), extractor.time_steps, network.trunk)
+            make_extractor(with_channels(extractor.graph(), channels), extractor.time_steps, network.trunk)
         )
         by_channel = own.view(extractor.shapes[extractor.last][0], -1)
         columns.append(by_channel[channels.get(extractor.last, slice(None))].flatten())
@@ -70,17 +79,18 @@ def keep_channels(network: Network, kept: list[list[Tensor]]) -> Network:
     return cut.to(head.weight.device).train(network.training)
 
 
-def _cut(graph: Graph, channels: dict[str, np.ndarray]) -> Graph:
+def with_channels(graph: Graph, channels: dict[str, np.ndarray]) -> Graph:
     """`channels` says which output channels each node keeps."""
     channels = channels | {
         name: channels[owner] for name in graph.of(Norm) if (owner := graph.sources[name][0]) in channels
     }
     nodes: dict[str, Node] = {}
     for name, node, (source, *_) in graph.inner():
-        if isinstance(node, Synapses | Norm) and name in channels:
-            arrays = {field.name: getattr(node, field.name) for field in fields(node)}
-            rows = {key: value[channels[name]] for key, value in arrays.items() if getattr(value, "ndim", 0)}
-            node = replace(node, **rows)
+        if isinstance(node, Synapses | Norm | Neuron) and name in channels:
+            arrays = {key: value for key, value in vars(node).items() if getattr(value, "ndim", 0)}
+            node = replace(node, **{key: value[channels[name]] for key, value in arrays.items()})
+        if isinstance(node, Delay) and name in channels:
+            node = replace(node, shape=(len(channels[name]), *node.shape[1:]))
         if isinstance(node, Synapses) and source in channels:
             by_channel = node.weight.reshape(len(node.weight), graph.shapes[source][0], -1)
             weight = by_channel[:, channels[source]].reshape(len(node.weight), -1, *node.weight.shape[2:])

@@ -1,4 +1,4 @@
-"""Compressing a pretrained network under ridge. No gradient is taken: each cut is calibrated and solved anew.
+"""Compressing a pretrained network under ridge or prototypes. Each cut is calibrated and solved anew, with no gradient.
 
 Each exemplar judges a network while it is left out of its classifier, so no sample needs to be held back.
 """
@@ -11,21 +11,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from export.model import Graph
+from export.model.prototypes import Space
 from hw_sim.errors import InputError
 from nmcil.backbones.features import stage_names, with_feature_layer
 from nmcil.backbones.pretrained.conversion import with_fewer_spikes
 from nmcil.compress.budget import Budget, Price
-from nmcil.compress.clock import SearchClock
-from nmcil.compress.journal import Journal
-from nmcil.compress.judge import paired, sample_size_warnings
+from nmcil.compress.job import Job
+from nmcil.compress.judge import guessing, paired, sample_size_warnings
 from nmcil.compress.outcome import Outcome, Point, shortfall
+from nmcil.compress.tables import left_out_logits, with_table
 from nmcil.execution.extractor import Extractor
+from nmcil.execution.network import Network, linear
 from nmcil.loop.session import Session
+from nmcil.methods.finetune import shipped_space
 from nmcil.methods.learner import CALIBRATION_SAMPLES, LearnerState
 from nmcil.methods.ridge_model import RidgeModel, has_sums
+from nmcil.store.samples import exemplars_in
 
 PRICED_SAMPLES = 16
 FEWEST_FEATURES = 128
+UNKNOWN_CUT = (
+    "The backbone brings no statistics for so small a network, so its thresholds rest on your samples alone. "
+    "Check them with `nmcil eval --background`."
+)
 
 
 @dataclass(frozen=True)
@@ -59,27 +68,21 @@ def suits(learnt: LearnerState) -> bool:
     return is_solved and len(extractors) == 1 and bool(stage_names(extractors[0].graph()))
 
 
-def search(
-    learnt: LearnerState,
-    session: Session,
-    price: Price,
-    budget: Budget,
-    clock: SearchClock | None = None,
-    journal: Journal | None = None,
-) -> Outcome:
+def search(learnt: LearnerState, job: Job) -> Outcome:
     """Takes, again and again, the cut that loses least for what it saves. A journal holds the cuts taken."""
-    clock, cutter, stopped = clock or SearchClock(session), _Cutter(learnt, session, price), False
+    session, budget, clock, journal = job.session, job.budget, job.clock, job.journal
+    cutter, stopped = _Cutter(learnt, session, job.price), False
     trials, warnings = [cutter.first], sample_size_warnings(cutter.first.correct, budget.max_drop, "memory")
     for warning in warnings:
         session.say(f"Warning: {warning}")
     for change in journal.changes() if journal else []:
-        trials.append(cutter.tried(change, trials[-1].design.cuts()[change]))
+        trials.append(cutter.tried(change, cutter.cuts(trials[-1].design)[change]))
     while (last := trials[-1]).point.within(budget.max_drop) and not budget.is_reached(last.point.cost):
         if stopped := clock.is_late:
             break
         load = budget.load(last.point.cost)
         clock.begin(1, max(math.log2(load) - 1, 0) if budget.caps_cost else 2)
-        options = [cutter.tried(change, design) for change, design in last.design.cuts().items()]
+        options = [cutter.tried(change, design) for change, design in cutter.cuts(last.design).items()]
         if not (cheaper := [each for each in options if budget.load(each.point.cost) < 0.99 * load]):
             break
         trials.append(min(cheaper, key=partial(_loss_per_saving, last, budget)))
@@ -89,9 +92,11 @@ def search(
             journal.add_change(point.change)
     curve = [trial.point for trial in trials]
     best = [trial for trial in trials if trial.point.within(budget.max_drop)][-1]
+    if cutter.shipped_space(cutter.first.design) and not cutter.shipped_space(best.design):
+        warnings.append(UNKNOWN_CUT)
     outcome = Outcome(curve, None, None, not stopped, 0, len(cutter.y), tuple(warnings))
     if budget.allows(best.point.cost):
-        return replace(outcome, chosen=best.point, solved=best.learnt)
+        return replace(outcome, chosen=best.point, learnt=None if best is cutter.first else best.learnt)
     return replace(outcome, obstacle=shortfall(curve, budget, stopped))
 
 
@@ -132,25 +137,60 @@ class _Cutter:
                 whole if spikes == design.max_spikes else with_fewer_spikes(whole, self.samples, spikes)
             )
         )
-        model = RidgeModel.of(learnt, session, self.x)
-        self.groups = model.rows.groups[model.exemplars]
-        first = self._judged("as trained", design, model, None)
-        self.first = replace(first, point=replace(first.point, network=learnt.network))
+        self.original, self.has_table = learnt, bool(learnt.table and not learnt.table.trained)
+        if learnt.table:
+            groups = exemplars_in(learnt.state).groups
+            self.groups = None if groups is None else torch.as_tensor(groups, device=self.x.device)
+            outputs = left_out_logits(learnt, session) if self.has_table else self._solved(graph)[1]
+        else:
+            model = RidgeModel.of(learnt, session, self.x)
+            self.groups, outputs = model.rows.groups[model.exemplars], model.solve()[1][model.exemplars]
+        self.first = self._judged("as trained", design, learnt, outputs, None)
+
+    def cuts(self, design: Design) -> dict[str, Design]:
+        """Prototypes go first to a stage whose space comes with the backbone, since that knows other things."""
+        shorter = (replace(design, stages=stages) for stages in range(design.stages - 1, 0, -1))
+        return next(({"fewer stages": each} for each in shorter if self.shipped_space(each)), design.cuts())
+
+    def shipped_space(self, design: Design) -> Space | None:
+        changes = {"stages": design.stages, "max_spikes": design.max_spikes}
+        return shipped_space(self.session.settings.model_copy(update=changes)) if self.has_table else None
 
     def tried(self, change: str, design: Design) -> SolvedDesign:
         self.session.seed("random features")
         backbone = self.backbone(design.max_spikes).finish(f"stage{design.stages}")
         graph = with_feature_layer(backbone, 1, self.samples, design.random_features, design.max_spikes)
+        learnt, outputs = self._matched(graph, design) if self.has_table else self._solved(graph)
+        return self._judged(change, design, learnt, outputs, self.first.correct)
+
+    def _solved(self, graph: Graph) -> tuple[LearnerState, Tensor]:
+        """Under ridge, and each exemplar's outputs while it is left out."""
         model = RidgeModel([Extractor(graph, 1).to(self.x.device).eval()], self.session, self.x)
         model.add(self.x, self.y, self.groups)
-        return self._judged(change, design, model, self.first.correct)
-
-    def _judged(self, change: str, design: Design, model: RidgeModel, before: Tensor | None) -> SolvedDesign:
         solved = model.solve()
-        outputs = solved[1][model.exemplars]
-        learnt = model.learnt(solved=solved)
-        correct = 100.0 * (outputs.argmax(1) == self.y).double()
-        figures = paired(correct if before is None else before, correct)
-        point = Point(learnt.network, change, self.price(learnt.network, self.priced), *figures)
-        error = float((outputs - functional.one_hot(self.y, outputs.shape[1])).square().mean())
+        return model.learnt(solved=solved), solved[1]
+
+    def _matched(self, graph: Graph, design: Design) -> tuple[LearnerState, Tensor]:
+        """The same for prototypes."""
+        extractor, session = Extractor(graph, 1), self.session
+        network = (
+            Network([extractor], linear(torch.zeros(1, extractor.feature_count))).to(self.x.device).eval()
+        )
+        learnt = with_table(
+            LearnerState(network, self.original.state), 0, session, self.shipped_space(design)
+        )
+        return learnt, left_out_logits(learnt, session)
+
+    def _judged(
+        self, change: str, design: Design, learnt: LearnerState, outputs: Tensor, before: Tensor | None
+    ) -> SolvedDesign:
+        labels, outputs = self.y.cpu(), (outputs.softmax(1) if self.has_table else outputs).cpu()
+        correct = 100.0 * (outputs.argmax(1) == labels).double()
+        figures = (
+            (*paired(correct, correct), -1)
+            if before is None
+            else (*paired(before, correct), guessing(labels))
+        )
+        point = Point(learnt.network, change, self.price(learnt.network, self.priced, learnt.table), *figures)
+        error = float((outputs - functional.one_hot(labels, outputs.shape[1])).square().mean())
         return SolvedDesign(design, learnt, point, correct, error)

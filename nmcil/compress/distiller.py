@@ -1,24 +1,29 @@
 """Knowledge distillation from the original network into a smaller one."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.nn.utils import parameters_to_vector
 
 from export.model import OUTPUT
+from hw_sim.errors import InputError
 from nmcil.compress.clock import SearchClock
 from nmcil.compress.student import macs
 from nmcil.execution.network import Network, linear
 from nmcil.loop.inputs import Inputs
 from nmcil.loop.session import Session
 from nmcil.methods.alignment import train_classifier
+from nmcil.methods.bdt_smt import by_parameter
 from nmcil.methods.exemplars import balanced_subset
 from nmcil.methods.importance import SENSITIVITY_SAMPLES, sensitivity
 from nmcil.methods.losses import DISTILLATION_TEMPERATURE, distillation_loss
+from nmcil.store.files import Tensors
 
 BATCH = 64
 VIEWS = 8192  # augmented samples that the teacher labels, once; fewer where true samples abound
@@ -26,6 +31,8 @@ PROBE = 256  # further ones that no network trains on, to compare candidates by
 ALIGNED_VIEWS = 2048
 LEARNING_RATE, SETTLING_STEPS = 0.008, 300  # a shorter training cannot settle from so high a rate
 FIRING_PENALTY = 1.0
+OPTIMISER = {"optimizer": "adam", "weight_decay": 0.01, "schedule": "cosine", "warmup": 0.05}
+OPTIMISER |= {"first_task_length": 1, "firing_penalty": 0}
 
 # A recovery spends this many dense MACs for each sample at hand, so a smaller network gets more passes.
 MACS_PER_SAMPLE, ENOUGH_SAMPLES = 2.5e8, 2560
@@ -107,23 +114,24 @@ class Distiller:
 
         With `bits`, the last fifth of the steps has batch norm fixed and the weights rounded, as on the chip.
         """
-        layers = network.layers
+        layers, firing_cap = network.layers, 0.0
         masks = [(layer.weight.detach(), layer.weight != 0) for layer in layers if not layer.weight.all()]
         network.train().requires_grad_().classifier.bias.requires_grad_(self.has_bias)
-        optimizer, firing_cap = torch.optim.AdamW(network.parameters(), fused=True), None
-        peak_rate = LEARNING_RATE * math.sqrt(min(1, steps / SETTLING_STEPS))
+        rate = LEARNING_RATE * math.sqrt(min(1, steps / SETTLING_STEPS))
+        settings = self.session.settings.model_copy(update=OPTIMISER | {"learning_rate": rate})
+        optimiser = replace(self.session.without_checkpoints(), settings=settings).optimiser(network)
+
+        def loss(inputs: Tensor, views: Tensor, rows: Tensor) -> Tensor:
+            nonlocal firing_cap
+            logits, spikes = _logits_and_spikes(network, inputs)
+            firing_cap = firing_cap or max(spikes.item(), 1.0)
+            return self.loss(logits.float(), views, rows) + FIRING_PENALTY * (spikes / firing_cap - 1).relu()
+
         for share in clock.shares(steps) if clock else (step / steps for step in range(steps)):
             if bits and share >= 0.8 and network.training:
                 _round(network.eval(), bits)
-            ramp = min(1, 20 * (share + 1 / steps)) * (1 + math.cos(math.pi * share)) / 2
-            optimizer.param_groups[0]["lr"] = peak_rate * ramp
-            inputs, views, rows = self._batch()
-            with self.session.autocast():
-                logits, spikes = _logits_and_spikes(network, inputs)
-            firing_cap = firing_cap or max(spikes.item(), 1.0)
-            optimizer.zero_grad()
-            (self.loss(logits, views, rows) + FIRING_PENALTY * (spikes / firing_cap - 1).relu()).backward()
-            optimizer.step()
+            with contextlib.suppress(InputError):  # a network that falls silent is for the judge to refuse
+                optimiser.step(share + 0.5 / steps, loss, *self._batch())
             for weight, mask in masks:
                 weight.mul_(mask)
         network.eval().requires_grad_(False).zero_grad()
@@ -147,13 +155,12 @@ class Distiller:
         )
         return Network(network.extractors, head).eval()
 
-    def importance(self, network: Network, like: Network) -> Network:
-        """A copy that holds each weight's Fisher information, scaled to the mean importance in `like`."""
+    def importance(self, network: Network, like: Tensors) -> Tensors:
+        """Each weight's Fisher information as BDT-SMT stores importances, scaled to the mean of those in `like`."""
         copy, views = deepcopy(network).eval().requires_grad_(), self.training_views[:SENSITIVITY_SAMPLES]
         values = sensitivity("ewc", copy, self.view(views), self.labels[views])
-        mean = parameters_to_vector(like.parameters()).detach().abs().mean()
-        vector_to_parameters(values * mean / values.mean().clamp(min=1e-30), copy.parameters())
-        return copy
+        mean = parameters_to_vector(like.values()).abs().mean()
+        return by_parameter(copy, values * mean / values.mean().clamp(min=1e-30))
 
     def _batch(self) -> tuple[Tensor, Tensor, Tensor]:
         """Inputs, and the views and samples that they are. The more samples, the less the teacher is needed."""
@@ -164,10 +171,10 @@ class Distiller:
     def _draw_rows(self, count: int) -> Tensor:
         return torch.multinomial(self.chances, count, replacement=True)
 
-    @torch.no_grad()
-    def _infer(self, model: Callable[[Tensor], Tensor], indices: Tensor) -> Tensor:
-        with self.session.autocast():
-            return torch.cat([model(self.view(batch)).float().mean(0) for batch in indices.split(BATCH)])
+    def _infer(self, model: Callable[[Tensor], Tensor], views: Tensor) -> Tensor:
+        session = replace(self.session, inputs=self.inputs)
+        with session.autocast():
+            return session.infer(model, self.x[self.rows[views]], self.moves[views]).float().mean(0)
 
 
 def _passes(network: Network) -> float:

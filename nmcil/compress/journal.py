@@ -5,19 +5,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from export.atomic import remove, write_atomically
-from export.model.storing import deserialise_graph, serialise_graph
 from hw_sim.errors import InputError
 from nmcil.compress.budget import Cost
 from nmcil.compress.outcome import Point
-from nmcil.execution.network import Network, linear
-from nmcil.execution.trunk import make_extractor
-from nmcil.store.files import SEARCH, json_bytes, read_tensors, write_tensors
+from nmcil.execution.network import Network
+from nmcil.store.files import SEARCH, json_bytes
+from nmcil.store.networks import load_network, save_network
 
 _INDEX = "rounds.json"
-_FIGURES = "change", "accuracy", "drop", "drop_error"
+_FIGURES = "change", "accuracy", "drop", "drop_error", "guessing"
 
 
 class Journal:
@@ -71,35 +68,11 @@ class Journal:
             )
 
     def _entry(self, point: Point) -> dict[str, Any]:
-        return {name: getattr(point, name) for name in _FIGURES} | {
-            "cost": asdict(point.cost),
-            "network": self._store(point.network),
-            "importance": point.importance and self._store(point.importance),
-        }
+        figures = {name: getattr(point, name) for name in _FIGURES}
+        return figures | {"cost": asdict(point.cost), "network": save_network(self.folder, point.network)}
 
     def _point(self, entry: dict[str, Any], original: Network) -> Point:
-        return Point(
-            network=self._load(entry["network"], original),
-            importance=entry["importance"] and self._load(entry["importance"], original),
-            cost=Cost(**entry["cost"]),
-            **{name: entry[name] for name in _FIGURES},
+        network = load_network(self.folder, entry["network"], original.trunk).to(
+            original.classifier.weight.device
         )
-
-    def _store(self, network: Network) -> dict[str, Any]:
-        extractors = []
-        for extractor in network.extractors:
-            graph, arrays = serialise_graph(extractor.graph())
-            tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-            extractors.append((graph, write_tensors(self.folder, "extractor", tensors)))
-        classifier = write_tensors(self.folder, "classifier", network.classifier.state_dict())
-        return {"extractors": extractors, "classifier": classifier, "time_steps": network.time_steps}
-
-    def _load(self, stored: dict[str, Any], original: Network) -> Network:
-        extractors = []
-        for graph, file in stored["extractors"]:
-            arrays = {name: tensor.numpy() for name, tensor in read_tensors(self.folder, file).items()}
-            extractors.append(
-                make_extractor(deserialise_graph(graph, arrays), stored["time_steps"], original.trunk)
-            )
-        network = Network(extractors, linear(**read_tensors(self.folder, stored["classifier"])))
-        return network.to(original.classifier.weight.device).eval()
+        return Point(network, cost=Cost(**entry["cost"]), **{name: entry[name] for name in _FIGURES})

@@ -28,6 +28,10 @@ class Judge:
         self.original, self.session, self.splits = original, session, [validation]
         self.correct, self.held_back = self._correct(original), 0
 
+    @property
+    def labels(self) -> Tensor:
+        return torch.cat([split.labels() for split in self.splits])
+
     def hold_back(self, spare: Samples) -> Samples:
         """Takes some of these training samples to fill up too few validation samples, and returns the others.
 
@@ -63,13 +67,19 @@ class Judge:
 
     def _logits_and_labels(self, network: Network) -> tuple[Tensor, Tensor]:
         logits = [split.logits(network, self.session) for split in self.splits]
-        return torch.cat(logits), torch.cat([split.labels() for split in self.splits])
+        return torch.cat(logits), self.labels
 
 
 def paired(before: Tensor, after: Tensor) -> tuple[float, float, float]:
     """The accuracy, the drop, and the drop's standard error in points, from 100 or 0 for each sample."""
     lost = before - after
     return after.mean().item(), lost.mean().item(), lost.std(correction=0).item() / math.sqrt(len(lost))
+
+
+def guessing(labels: Tensor) -> float:
+    """The accuracy of always answering the largest class, and one standard error more."""
+    share = int(labels.bincount().max()) / len(labels)
+    return 100 * (share + math.sqrt(share * (1 - share) / len(labels)))
 
 
 def sample_size_warnings(

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nmcil.compress.budget import Budget, Cost
-from nmcil.compress.candidate import IMPORTANCE
 from nmcil.execution.network import Network
 from nmcil.methods.learner import LearnerState
 
@@ -19,15 +18,18 @@ class Point:
     accuracy: float
     drop: float
     drop_error: float
-    importance: Network | None = None  # see `Candidate`
+    guessing: float = -1  # the accuracy that a network might reach without telling any classes apart
 
     def within(self, max_drop: float | None) -> bool:
-        """One standard error is held back, since choosing the cheapest point that passes favours lucky ones."""
-        return max_drop is None or self.drop + self.drop_error <= max_drop
+        """One standard error is held back, since choosing the cheapest point that passes favours lucky ones.
+
+        However much may be lost, a network that only guesses, as a silent one does, never passes.
+        """
+        return self.accuracy > self.guessing and (max_drop is None or self.drop + self.drop_error <= max_drop)
 
     def narrowly_misses(self, max_drop: float | None) -> bool:
-        """Whether it fails, though its drop is no more than one standard error above the allowed one."""
-        return max_drop is not None and not self.within(max_drop) and self.drop - self.drop_error <= max_drop
+        """Whether its drop is within one standard error of the allowed one."""
+        return max_drop is not None and self.drop - self.drop_error <= max_drop < self.drop + self.drop_error
 
     def to_json(self) -> dict[str, Any]:
         extractors = self.network.extractors
@@ -58,20 +60,15 @@ class Outcome:
     validated: int = 0  # validation samples that judged
     held_back: int = 0  # and training samples that judged beside them
     warnings: tuple[str, ...] = ()
-    solved: LearnerState | None = None  # the method's whole state, where the search has made one
+    learnt: LearnerState | None = (
+        None  # the method's state for the chosen network, unless that is the original
+    )
 
-    def applied_to(self, learnt: LearnerState) -> LearnerState:
-        assert self.chosen is not None
-        if self.chosen.network is learnt.network:
-            return learnt
+    def applied_to(self, original: LearnerState) -> LearnerState:
+        if self.learnt is None:
+            return original
         curve = [point.to_json() | {"chosen": point is self.chosen} for point in self.curve]
-        notes = (self.solved or learnt).notes | {"compression": curve}
-        if self.solved:
-            return replace(self.solved, notes=notes)
-        state = {name: tensor for name, tensor in learnt.state.items() if not name.startswith("model.")}
-        if importance := self.chosen.importance:
-            state |= {IMPORTANCE + name: values.detach() for name, values in importance.named_parameters()}
-        return LearnerState(self.chosen.network, state, notes)
+        return replace(self.learnt, notes=self.learnt.notes | {"compression": curve})
 
 
 def shortfall(curve: list[Point], budget: Budget, stopped: bool) -> str:
@@ -80,9 +77,9 @@ def shortfall(curve: list[Point], budget: Budget, stopped: bool) -> str:
     closest = min(passing, key=lambda point: budget.load(point.cost))
     if stopped:
         cause = "The time ran out, and --resume goes on from there"
-    elif closest is curve[-1] or budget.max_drop is None:
+    elif closest is curve[-1] or len(passing) == len(curve):
         cause = "No cut makes it cheaper"
     else:
-        cause = "Every further cut loses more than is allowed"
+        cause = "Every further cut loses too much accuracy"
     cost = closest.cost
     return f"The closest network needs {cost}. {cause}. {cost.obstacle or cost.limit}".strip()

@@ -5,14 +5,15 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nmcil.compress import closed_form
 from nmcil.compress.budget import Budget, Price
+from nmcil.compress.choice import compress
 from nmcil.compress.clock import SearchClock
 from nmcil.compress.destination import destination, manifest_digest
+from nmcil.compress.job import Job
 from nmcil.compress.outcome import Outcome
-from nmcil.compress.search import Search
 from nmcil.compress.training_data import training_samples
 from nmcil.config.validation import validate
+from nmcil.data import Samples
 from nmcil.errors import Interrupted
 from nmcil.execution.kernels.parts import own_threads
 from nmcil.loop.processes import join_processes
@@ -20,6 +21,8 @@ from nmcil.store.files import copy_tensors
 from nmcil.store.run import Run
 from nmcil.store.writer import tensor_files
 from nmcil.training.trainer import Trainer
+
+LASTING = "task", "new_classes", "forgotten", "seconds"  # of a task's results
 
 
 @dataclass(frozen=True)
@@ -58,42 +61,36 @@ def refit(run: Run, out: Path, request: Request, device: str, quiet: bool) -> tu
     ):
         trainer = Trainer(run, None, processes, quiet)
         session = replace(trainer.session(run.tasks), settings=settings)
-        assert trainer.learnt is not None
-        clock, solves = SearchClock(session, request.minutes), closed_form.suits(trainer.learnt)
-        data = {} if solves else training_samples(run, request.earlier_data)
-        last = run.manifest["tasks"][-1]
+        original, last, data = trainer.learnt, run.manifest["tasks"][-1], {}
+        assert original is not None
         known = len(run.class_names()) - len(last["results"]["new_classes"])
+        trainer.give_nothing(session, [run.kept_samples()])
+        clock = SearchClock(session, request.minutes)
+        job = Job(session, request.budget, request.price, request.quick_price, clock, journal)
+
+        def read_data() -> list[Samples]:
+            data.update(training_samples(run, request.earlier_data))
+            return list(data.values())
+
         with session.progress, own_threads():
             try:
-                if solves:
-                    outcome = closed_form.search(
-                        trainer.learnt, session, request.price, request.budget, clock, journal
-                    )
-                else:
-                    start = trainer.learnt, list(data.values()), known, trainer.validation, session
-                    outcome = Search(
-                        *start, request.price, request.budget, request.quick_price, clock, journal
-                    ).run()
+                outcome = compress(original, read_data, known, trainer.validation, job)
             except KeyboardInterrupt:
                 raise Interrupted("To go on, repeat the command with --resume.") from None
             if outcome.chosen is not None:
-                learnt = outcome.applied_to(trainer.learnt)
-                lasting = "task", "new_classes", "forgotten", "seconds"
-                results = {key: value for key, value in last["results"].items() if key in lasting}
-                if learnt is trainer.learnt:
-                    results = last["results"]
-                else:
-                    results |= trainer.measure(learnt, known, session) | {"relearnt_on_tasks": list(data)}
                 for name in tensor_files(run.manifest):
                     copy_tensors(run.path, name, out)
                 request.add_files(out)
-                writer.manifest = run.manifest | {
-                    "settings": settings.model_dump(mode="json"),
-                    "tasks": run.records()[:-1],
-                }
-                writer.save_task(
-                    learnt.network, learnt.state, last | {"results": results}, (), learnt.prototypes
-                )
+                manifest = run.manifest | {"settings": settings.model_dump(mode="json")}
+                if (learnt := outcome.applied_to(original)) is original:
+                    writer.commit(manifest)
+                else:
+                    results = {key: value for key, value in last["results"].items() if key in LASTING}
+                    results |= trainer.measure(learnt, known, session) | {"relearnt_on_tasks": list(data)}
+                    writer.manifest = manifest | {"tasks": run.records()[:-1]}
+                    writer.save_task(
+                        learnt.network, learnt.state, last | {"results": results}, (), learnt.prototypes
+                    )
                 journal.written = manifest_digest(out)
         if outcome.finished:
             journal.discard()

@@ -3,26 +3,25 @@
 import math
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 import torch
 
-from nmcil.compress.budget import Budget, Cost, Price
-from nmcil.compress.candidate import Candidate, keep_extractors
-from nmcil.compress.channels import channel_groups, keep_channels
-from nmcil.compress.clock import SearchClock
+from nmcil.compress.budget import Cost
+from nmcil.compress.channels import channel_groups, keep_channels, keep_extractors
 from nmcil.compress.distiller import Distiller
-from nmcil.compress.journal import Journal
-from nmcil.compress.judge import Judge, sample_size_warnings
+from nmcil.compress.job import Job
+from nmcil.compress.judge import Judge, guessing, sample_size_warnings
 from nmcil.compress.outcome import Outcome, Point, shortfall
 from nmcil.compress.steps import GRADUAL_STEPS, STEPS
 from nmcil.compress.student import macs, student
 from nmcil.data import Samples, sample_fingerprints
 from nmcil.data.samples import join
 from nmcil.execution.network import Network
-from nmcil.loop.session import Session
 from nmcil.methods.learner import LearnerState
+from nmcil.store.files import with_prefix_removed
 from nmcil.training.evaluation import HeldOut
 
 KEEP = 0.5  # the share of the cost that a round aims to keep
@@ -36,37 +35,27 @@ STUDENT_SIZES, CAPPED_STUDENT = (1 / 16, 1 / 4, 1), 1 / 4  # in MACs of the newe
 STUDENT_RECOVERIES = 3  # a fresh network trains for as long as this many
 EXTRA_TRAININGS = 2  # further trainings of a fresh network that misses narrowly
 
-Attempt = Callable[[], tuple[str, Candidate] | None]
+Attempt = Callable[[], tuple[str, Network] | None]
 
 
 class Search:
-    """`data` is the training samples of each task that still has them. `quick_price` compares trials."""
+    """`data` is the training samples of each task that still has them."""
 
     def __init__(
-        self,
-        learnt: LearnerState,
-        data: list[Samples],
-        known: int,
-        validation: HeldOut,
-        session: Session,
-        price: Price,
-        budget: Budget,
-        quick_price: Price | None = None,
-        clock: SearchClock | None = None,
-        journal: Journal | None = None,
+        self, learnt: LearnerState, data: list[Samples], known: int, validation: HeldOut, job: Job
     ) -> None:
-        self.known, self.session, self.budget = known, session, budget
-        self.price, self.quick_price = price, quick_price or price
-        self.clock, self.journal = clock or SearchClock(session), journal
-        self.replayed = journal.rounds(learnt.network) if journal else []
+        self.learnt, self.known, self.job = learnt, known, job
+        self.session, self.budget, self.clock = job.session, job.budget, job.clock
+        self.replayed = job.journal.rounds(learnt.network) if job.journal else []
         self.rounds, self.stopped = 0, False
-        self.is_static = session.inputs.form.kind == "analog"
+        has_delays = any(extractor.has_delays for extractor in learnt.network.extractors)
+        self.is_static = not (self.session.inputs.form.frames or has_delays)
 
-        self.judge = Judge(learnt.network, validation, session)
+        self.judge = Judge(learnt.network, validation, self.session)
         is_complete = len(data) >= sum(len(part) > 0 for part in validation.parts)
         self.training_set = self._training_set(learnt, data, is_complete)
         self.samples = np.random.default_rng(0).permutation(join(validation.parts).x)[:PRICED_SAMPLES]
-        self.original = self._point(Candidate.of(learnt), "as trained")
+        self.original = replace(self._point(learnt.network, "as trained"), guessing=-1)
         self.curve = [self.original]
 
     def run(self) -> Outcome:
@@ -80,7 +69,16 @@ class Search:
         if chosen is None and obstacle is None:
             obstacle = shortfall(self.curve, budget, self.stopped)
         judges = len(self.judge.correct) - self.judge.held_back, self.judge.held_back
-        return Outcome(self.curve, chosen, obstacle, not self.stopped, *judges, tuple(warnings))
+        learnt = self._state_for(chosen.network) if chosen and chosen is not self.original else None
+        return Outcome(self.curve, chosen, obstacle, not self.stopped, *judges, tuple(warnings), learnt)
+
+    def _state_for(self, network: Network) -> LearnerState:
+        """Without what was tied to the original's shape or to its logits."""
+        state = {name: tensor for name, tensor in self.learnt.state.items() if not name.startswith("model.")}
+        if importances := with_prefix_removed(self.learnt.state, "model.importance."):
+            state |= self.distiller.importance(network, like=importances)
+        notes = {key: value for key, value in self.learnt.notes.items() if key != "known_threshold"}
+        return LearnerState(network, state, notes)
 
     def _explore(self) -> None:
         """Prunes the first student that is good enough or, failing that, the original."""
@@ -120,7 +118,10 @@ class Search:
             least = 0.95 / budget.load(start.cost) if budget.caps_cost else 0
             needed = math.ceil(math.log(least, KEEP)) if least else 1
             attempt = partial(self._best_cut, start, {name: max(keep, least) for name, keep in keeps.items()})
-            if not (point := self._round(attempt, needed, needed - 1 if least else PATIENCE - failures)):
+            point = self._round(attempt, needed, needed - 1 if least else PATIENCE - failures)
+            if not point and least > KEEP:  # so small a cut was lost in the firing's noise
+                point = self._round(partial(self._best_cut, start, keeps), 1, 0)
+            if not point:
                 return
             if point.within(budget.max_drop):
                 start = point
@@ -144,53 +145,49 @@ class Search:
             if point:
                 scores = f"{point.cost}, {point.accuracy:.1f}% on validation samples"
                 self.session.say(f"{point.change}: {scores}; {self.clock.left()}")
-            if self.journal:
-                self.journal.add(point)
+            if self.job.journal:
+                self.job.journal.add(point)
         self.rounds += 1
         self.curve += [point] if point else []
         return point
 
-    def _finish(self, change: str, candidate: Candidate, distiller: Distiller) -> Point:
-        network, importance, is_fresh = candidate.network, candidate.importance, change not in STEPS
-        steps = distiller.recovery_steps(network) * (STUDENT_RECOVERIES if is_fresh else 1)
+    def _finish(self, change: str, network: Network, distiller: Distiller) -> Point:
+        steps = distiller.recovery_steps(network) * (1 if change in STEPS else STUDENT_RECOVERIES)
         distiller.train(network, steps, self.budget.bits, self.clock)
         network = min(network, distiller.aligned(network), key=self.judge.loss)
-        if is_fresh and self.original.importance:
-            importance = distiller.importance(network, like=self.original.importance)
-        return self._point(Candidate(network, importance), change)
+        return self._point(network, change)
 
-    def _student(self, size: float) -> tuple[str, Candidate]:
+    def _student(self, size: float) -> tuple[str, Network]:
         """Under caps, the size is halved until the student is within them."""
         for halvings in range(MAX_ROUNDS):
             network = student(self.original.network, size * KEEP ** (halvings / 2), self.is_static)
             self.distiller.recalibrate(network)
             if not self.budget.caps_cost or self._quick_load(network) <= 1:
                 break
-        return "fresh network", Candidate(network)
+        return "fresh network", network
 
-    def _more_training(self, start: Point) -> tuple[str, Candidate] | None:
+    def _more_training(self, start: Point) -> tuple[str, Network] | None:
         """None if the last training was cut short, since a still shorter one would undo more than it adds."""
         return None if self.clock.cut_short else ("more training", self._copy(start))
 
-    def _copy(self, start: Point) -> Candidate:
+    def _copy(self, start: Point) -> Network:
         """One that is ready to be trained or cut."""
         network = deepcopy(start.network)
         self.distiller.recalibrate(network, keep_function=True)
-        return Candidate(network, start.importance)
+        return network
 
-    def _best_cut(self, start: Point, keeps: dict[str, float]) -> tuple[str, Candidate] | None:
+    def _best_cut(self, start: Point, keeps: dict[str, float]) -> tuple[str, Network] | None:
         """Tries each step with a brief recovery, and takes the one that loses least for what it saves.
 
         Trials of a large network are slow, and the first cuts shrink it most. So there, the first harmless
         cut is taken at once.
         """
         distiller, whole = self.distiller, self._copy(start)
-        load, loss, trials = self._quick_load(whole.network), distiller.probe_loss(whole.network), []
-        large = macs(whole.network) > LARGE
+        load, loss, trials = self._quick_load(whole), distiller.probe_loss(whole), []
+        large = macs(whole) > LARGE
         for change, keep in keeps.items():
-            if not (trial := STEPS[change](deepcopy(whole), keep, distiller, self._quick_load)):
+            if not (network := STEPS[change](deepcopy(whole), keep, distiller, self._quick_load)):
                 continue
-            network = trial.network
             distiller.recalibrate(network)
             if self._quick_load(network) > 0.99 * load:
                 continue
@@ -198,9 +195,9 @@ class Search:
             saved = min(math.log(load / self._quick_load(network)), -math.log(keep))
             lost = max(distiller.probe_loss(network) - loss, 0)
             if saved > 0.01 and ((large and lost < HARMLESS) or self.clock.is_late):
-                return change, trial
+                return change, network
             if saved > 0.01:  # the second term prefers the larger saving where no cut hurts
-                trials.append(((lost + 0.1 * loss) / saved, change, trial))
+                trials.append(((lost + 0.1 * loss) / saved, change, network))
         return min(trials, key=lambda trial: trial[0])[1:] if trials else None
 
     def _best(self) -> Point | None:
@@ -231,7 +228,7 @@ class Search:
 
     def _least_cost(self, network: Network) -> Cost:
         least = keep_channels(network, [[torch.arange(1) for _ in channel_groups(network.extractors[0])]])
-        return self.price(least.eval(), self.samples[:QUICKLY_PRICED_SAMPLES])
+        return self.job.price(least.eval(), self.samples[:QUICKLY_PRICED_SAMPLES], None)
 
     def _training_set(self, learnt: LearnerState, data: list[Samples], is_complete: bool) -> Samples:
         """All that there is to relearn on, but for what the judge holds back."""
@@ -253,9 +250,10 @@ class Search:
         )
 
     def _quick_load(self, network: Network) -> float:
-        return self.budget.load(self.quick_price(network.eval(), self.samples[:QUICKLY_PRICED_SAMPLES]))
+        return self.budget.load(
+            self.job.quick_price(network.eval(), self.samples[:QUICKLY_PRICED_SAMPLES], None)
+        )
 
-    def _point(self, candidate: Candidate, change: str) -> Point:
-        network = candidate.network
-        cost = self.price(network, self.samples)
-        return Point(network, change, cost, *self.judge.score(network), candidate.importance)
+    def _point(self, network: Network, change: str) -> Point:
+        cost = self.job.price(network, self.samples, None)
+        return Point(network, change, cost, *self.judge.score(network), guessing(self.judge.labels))

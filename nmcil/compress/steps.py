@@ -1,64 +1,66 @@
 """The ways to make a network cheaper.
 
-A step gets a copy of the candidate and the share of its cost to keep. It returns the cut one, or None where
+A step gets a copy of the network and the share of its cost to keep. It returns the cut one, or None where
 it has nothing left to cut. `load` prices any network by the target's own model.
 """
 
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from export.model import INPUT
-from nmcil.compress.candidate import Candidate, keep_extractors
-from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels
+from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels, keep_extractors
 from nmcil.compress.distiller import Distiller
 from nmcil.execution.network import Network, linear
+from nmcil.methods.ridge_sums import RidgeSums
 
 Load = Callable[[Network], float]
-Step = Callable[[Candidate, float, Distiller, Load], Candidate | None]
+Step = Callable[[Network, float, Distiller, Load], Network | None]
 
 IMPORTANCE_BATCHES = 16  # of 8 views: small, since the gradients of a large batch cancel
-REGRESSION_VIEWS = 1024
+REGRESSION_VIEWS, REGRESSION_PENALTY = 1024, 1e-3
 
 
-def fewer_extractors(candidate: Candidate, keep: float, distiller: Distiller, load: Load) -> Candidate | None:
+def fewer_extractors(network: Network, keep: float, distiller: Distiller, load: Load) -> Network | None:
     """Drops the extractors whose logits the others' features can best stand in for, by least squares."""
-    network = candidate.network
     if len(network.extractors) == 1:
         return None
     features = distiller.features(network, distiller.training_views[:REGRESSION_VIEWS])
     logits, columns = network.classifier(features).detach(), network.feature_columns()
     loads = [load(keep_extractors(network, [index])) for index in range(len(columns))]
 
-    def refit(indices: list[int]) -> tuple[float, Tensor]:
-        return _regress(
-            features[:, torch.cat([columns[index] for index in indices])], logits, distiller.has_bias
-        )
+    def refit(indices: list[int]) -> tuple[float, nn.Linear]:
+        x, y = features[:, torch.cat([columns[index] for index in indices])], logits
+        if not distiller.has_bias:  # samples that are symmetric about zero leave none
+            x, y = torch.cat([x, -x]), torch.cat([y, -y])
+        sums = RidgeSums(x.shape[1], x.device)
+        sums.add(x, y, x.new_ones(len(x)).double())
+        solution = sums.solve(REGRESSION_PENALTY)
+        head = linear(solution.weight.float(), solution.bias.float() * distiller.has_bias)
+        return (solution.outputs(x) - y).square().mean().item(), head
 
     kept = list(range(len(columns)))
     while len(kept) == len(columns) or (len(kept) > 1 and sum(loads[i] for i in kept) > keep * sum(loads)):
         error = refit(kept)[0]
         kept.remove(min(kept, key=lambda i: (refit([k for k in kept if k != i])[0] - error) / loads[i]))
-    solution = refit(kept)[1]
-    return candidate.with_extractors(kept, linear(solution[:-1].T, solution[-1]))
+    return Network([network.extractors[index] for index in kept], refit(kept)[1])
 
 
-def fewer_steps(candidate: Candidate, keep: float, distiller: Distiller, load: Load) -> Candidate | None:
-    """Only for a static input: the steps of event data are its frames."""
-    network = candidate.network
-    if network.time_steps == 1 or distiller.inputs.form.kind == "events":
+def fewer_steps(network: Network, keep: float, distiller: Distiller, load: Load) -> Network | None:
+    """Only for a static input: otherwise the steps are the frames."""
+    if network.time_steps == 1 or distiller.inputs.form.frames:
         return None
     steps = max(1, math.floor(network.time_steps * keep))
     for extractor in network.extractors:
         extractor.time_steps = steps
-    return candidate
+    return network
 
 
-def fewer_channels(candidate: Candidate, keep: float, distiller: Distiller, load: Load) -> Candidate | None:
+def fewer_channels(network: Network, keep: float, distiller: Distiller, load: Load) -> Network | None:
     """Removes the channels that matter least for what they cost, and at most half of any layer."""
-    network = candidate.network
     importance, prices = _channel_importance(network, distiller), _channel_prices(network, distiller, load)
     masks = [[torch.ones(len(group), dtype=torch.bool) for group in groups] for groups in importance]
     candidates = [
@@ -75,12 +77,11 @@ def fewer_channels(candidate: Candidate, keep: float, distiller: Distiller, load
         mask[channel], to_save = False, to_save - price
         if to_save <= 0:
             break
-    return candidate.with_channels([[mask.nonzero()[:, 0] for mask in groups] for groups in masks])
+    return keep_channels(network, [[mask.nonzero()[:, 0] for mask in groups] for groups in masks])
 
 
-def sparser_weights(candidate: Candidate, keep: float, distiller: Distiller, load: Load) -> Candidate | None:
+def sparser_weights(network: Network, keep: float, distiller: Distiller, load: Load) -> Network | None:
     """Zeroes the smallest weights of every layer that receives spikes."""
-    network = candidate.network
     takes_analog = distiller.inputs.form.kind == "analog" and not network.trunk
     for extractor in network.extractors:
         for name, layer in extractor.synapses.items():
@@ -89,20 +90,19 @@ def sparser_weights(candidate: Candidate, keep: float, distiller: Distiller, loa
             weight, sizes = layer.weight.detach(), layer.folded()[0].detach().abs()
             if count := int(keep * int(weight.count_nonzero())):
                 weight.mul_(sizes >= sizes.flatten().topk(count).values[-1])
-    return candidate
+    return network
 
 
-def less_firing(candidate: Candidate, keep: float, distiller: Distiller, load: Load) -> Candidate | None:
+def less_firing(network: Network, keep: float, distiller: Distiller, load: Load) -> Network | None:
     """Lowers the hidden neurons' biases. The penalty in recovery then holds the lower rate."""
-    network = candidate.network
     for extractor in network.extractors:
         for name, neuron in list(extractor.neurons.items())[:-1]:
             while name != INPUT and name not in extractor.layers:  # back to the synapses that drive them
                 name = extractor.sources[name][0]
             layer = extractor.synapses.get(name)
             if layer and (bias := layer.norm.bias if layer.norm else layer.bias) is not None:
-                bias.detach().add_(0.5 * math.log(keep) * neuron.threshold)
-    return candidate
+                bias.detach().add_(0.5 * math.log(keep) * float(np.mean(neuron.threshold)))
+    return network
 
 
 STEPS: dict[str, Step] = {
@@ -113,15 +113,6 @@ STEPS: dict[str, Step] = {
     "less firing": less_firing,
 }
 GRADUAL_STEPS = STEPS.keys() - {"fewer steps"}  # those that can be tried again with a smaller cut
-
-
-def _regress(features: Tensor, logits: Tensor, bias: bool) -> tuple[float, Tensor]:
-    """Ridge regression: the mean squared error, and the weights [features + 1, classes] with the bias last."""
-    design = torch.cat([features, features.new_full((len(features), 1), float(bias))], dim=1).double()
-    gram = design.T @ design
-    gram.diagonal().add_(1e-3 * gram.diagonal().mean() + 1e-9)
-    solution = torch.linalg.solve(gram, design.T @ logits.double())
-    return (design @ solution - logits).square().mean().item(), solution.float()
 
 
 def _channel_importance(network: Network, distiller: Distiller) -> list[list[Tensor]]:

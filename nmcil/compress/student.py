@@ -9,7 +9,7 @@ import torch
 
 from export.model import INPUT, Conv, Graph, Norm, Synapses
 from hw_sim.errors import InputError
-from nmcil.compress.channels import channel_groups
+from nmcil.compress.channels import channel_groups, with_channels
 from nmcil.execution.extractor import Extractor
 from nmcil.execution.network import Network, linear
 from nmcil.execution.trunk import make_extractor
@@ -54,20 +54,24 @@ def _operations(extractor: Extractor) -> int:
 
 
 def _reinitialised(model: Extractor, width: float, stride: int) -> Graph:
-    old, graph = model.graph(), Graph(model.shapes[INPUT])
-    free = set().union(*(group.nodes for group in channel_groups(model)))
-    for name, node, sources in old.inner():
-        shape = graph.shapes[sources[0]]
+    channels = {
+        name: np.arange(max(1, round(width * group.size))) % group.size
+        for group in channel_groups(model)
+        for name in group.nodes
+    }
+    trained, graph = model.graph(), Graph(model.shapes[INPUT])
+    for name, node, sources in with_channels(trained, channels).inner():
+        shape = graph.shapes.get(sources[0], ())  # the source of a loop comes later
         if isinstance(node, Synapses):
-            channels = max(1, round(width * len(node.weight))) if name in free else len(node.weight)
+            outputs, old = len(node.weight), trained.synapses[name].weight
             inputs = (shape[0], *node.weight.shape[2:]) if isinstance(node, Conv) else (math.prod(shape),)
             # Without batch norm, the old weights show the scale at which this layer makes its neurons fire.
             has_norm = model.synapses[name].norm is not None
-            gain = 1 if has_norm else math.sqrt(3 * np.square(node.weight).sum() / len(node.weight))
+            gain = 1 if has_norm else math.sqrt(3 * np.square(old).sum() / len(old))
             node = replace(
                 node,
-                weight=_uniform((channels, *inputs), gain / math.sqrt(math.prod(inputs))),
-                bias=None if node.bias is None else np.zeros(channels, np.float32),
+                weight=_uniform((outputs, *inputs), gain / math.sqrt(math.prod(inputs))),
+                bias=None if node.bias is None else np.zeros(outputs, np.float32),
             )
         if isinstance(node, Conv) and sources == (INPUT,) and node.stride == (1, 1):
             sides = zip(shape[1:], node.weight.shape[2:], strict=True)
@@ -79,7 +83,7 @@ def _reinitialised(model: Extractor, width: float, stride: int) -> Graph:
             zeros, ones = np.zeros(shape[0], np.float32), np.ones(shape[0], np.float32)
             node = Norm(ones, zeros, zeros, ones, np.array(0), node.eps)
         graph.add(name, node, *sources)
-    return graph.finish(old.last)
+    return graph.finish(trained.last)
 
 
 def _uniform(shape: tuple[int, ...], bound: float) -> np.ndarray:

@@ -12,12 +12,14 @@ from export.backends import backend_of_target
 from export.model import Model
 from export.model.detector import listening_for
 from export.model.metadata import Metadata
+from export.model.prototypes import Prototypes
 from export.passes import lower
 from hw_sim.errors import InputError
-from nmcil.compress import closed_form
 from nmcil.compress.budget import Budget, Cost, Price
+from nmcil.compress.choice import compress
+from nmcil.compress.clock import SearchClock
 from nmcil.compress.destination import TARGET_FOLDER
-from nmcil.compress.search import Search
+from nmcil.compress.job import Job
 from nmcil.config.energy import parse_energy
 from nmcil.config.settings import Settings
 from nmcil.data import InputFormat
@@ -43,21 +45,17 @@ def keep_within_budget(settings: Settings) -> AfterTask | None:
     chip = hw_sim.load_target(settings.target)
     budget = make_budget(settings, chip)
 
-    def compress(learnt: LearnerState, task: Task, validation: HeldOut, session: Session) -> LearnerState:
+    def after_task(learnt: LearnerState, task: Task, validation: HeldOut, session: Session) -> LearnerState:
         cost_of, quick = (pricer(chip, session.inputs.form, measure=each) for each in (True, False))
-        if closed_form.suits(learnt):
-            outcome = closed_form.search(learnt, session, cost_of, budget)
-        else:
-            outcome = Search(
-                learnt, [task.train], task.known, validation, session, cost_of, budget, quick
-            ).run()
+        job = Job(session, budget, cost_of, quick, SearchClock(session))
+        outcome = compress(learnt, lambda: [task.train], task.known, validation, job)
         if outcome.chosen is None:
             raise UnreachableBudget(
                 f"Task {task.number} cannot be kept within the budget. {outcome.obstacle}"
             )
         return outcome.applied_to(learnt)
 
-    return compress
+    return after_task
 
 
 def target_of(run: Run) -> hw_sim.Target:
@@ -127,7 +125,7 @@ def pricer(
 ) -> Price:
     """Without `measure`, a microcontroller's figures come from its model alone, which is much quicker."""
 
-    def cost_of(network: Network, samples: np.ndarray) -> Cost:
+    def cost_of(network: Network, samples: np.ndarray, prototypes: Prototypes | None) -> Cost:
         graph, steps = lower(network.graph()), form.frames or network.time_steps
         names = class_names or [str(n).zfill(_LONG_NAME) for n in range(network.classifier.out_features)]
         header = Metadata(
@@ -140,7 +138,9 @@ def pricer(
             listening=listening_for(form, None),
         )
         inputs = sample_set("samples", samples, None, form, steps)
-        profile = price(Model(graph, header), inputs, [chip], measure=measure)
+        profile = price(
+            Model(graph, header).with_header(prototypes=prototypes), inputs, [chip], measure=measure
+        )
         return _cost(profile.targets[chip.name], chip)
 
     return cost_of

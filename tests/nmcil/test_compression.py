@@ -13,11 +13,9 @@ from export.model import Neuron
 from export.model.rounding import round_to_bits
 from hw_sim.errors import InputError
 from nmcil.compress.budget import Budget, Cost
-from nmcil.compress.candidate import Candidate
 from nmcil.compress.channels import channel_gradients, channel_groups, keep_channels
 from nmcil.compress.distiller import Distiller
 from nmcil.compress.judge import Judge, sample_size_warnings
-from nmcil.compress.outcome import Outcome, Point
 from nmcil.compress.steps import STEPS
 from nmcil.compress.student import macs, student
 from nmcil.config.sizes import parse_bytes, parse_count
@@ -58,6 +56,21 @@ def test_removing_a_channel_equals_silencing_it(backbone):
     assert cut.features(samples).any()
     assert cut.weight_count() < network.weight_count()
     torch.testing.assert_close(cut(samples), network(samples))
+
+
+@pytest.mark.parametrize("backbone", ["recurrent", "delayed"])
+def test_so_it_does_with_loops_delays_and_a_decay_for_each_neuron(backbone):
+    torch.manual_seed(0)
+    extractor = Extractor(graph_of(backbone, (5,), Neuron(threshold=0.25), 6), 1)
+    network, frames = Network([extractor], linear(torch.randn(3, 6))), torch.randn(8, 20, 5)
+    network(frames)
+    cut = keep_channels(network.eval(), [[torch.tensor([0, 2, 3, 5]) for _ in channel_groups(extractor)]])
+    for layer in (layer for layer in network.layers if layer.norm):
+        layer.norm.bias.data[[1, 4]] = -1e6
+    assert cut.features(frames).any()
+    torch.testing.assert_close(cut(frames), network(frames))
+    pupil = student(network, 1 / 4, static=False)
+    assert pupil.extractors[0].sources == extractor.sources and pupil(frames).shape == (20, 8, 3)
 
 
 def test_a_channels_gradient_predicts_what_turning_it_up_does():
@@ -132,7 +145,7 @@ def test_each_step_cuts_its_own_thing_and_recovery_keeps_the_cut(alade, name):
             [(layer.weight != 0).float().mean() for layer in network.extractors[0].layers.values()][1:]
         ),
     }
-    cut = STEPS[name](Candidate(deepcopy(whole)), 0.5, distiller, macs).network
+    cut = STEPS[name](deepcopy(whole), 0.5, distiller, macs)
     distiller.recalibrate(cut)
     distiller.train(cut, 60)
     for other, measure in measures.items():
@@ -175,25 +188,6 @@ def test_teacher_and_pupil_run_in_mixed_precision_where_training_does(alade):
     distiller.train(network, 2)
     assert labelling and types == [torch.bfloat16] * (labelling + 2)
     assert distiller.targets.dtype == torch.float32
-
-
-def test_importances_follow_their_channels(tmp_path):
-    learnt = opened(train_tiny(tmp_path / "run", method="bdt-smt"))[0].learnt
-    kept = [torch.tensor([1, 3]), torch.tensor([0, 2, 7]), torch.arange(16), torch.tensor([5, 9])]
-    cut = Candidate.of(learnt).with_channels([kept])
-    point = Point(cut.network, "fewer channels", Cost(None, None), 0, 0, 0, cut.importance)
-    before, after = learnt.state, Outcome([point], point).applied_to(learnt).state
-
-    def both(name):
-        return (state[f"model.importance.{name}"] for state in (before, after))
-
-    old, new = both("branches.0.layers.conv2.weight")
-    assert new.any() and torch.equal(new, old[kept[1]][:, kept[0]])
-    old, new = both("branches.0.layers.conv2.norm.bias")
-    assert torch.equal(new, old[kept[1]])
-    old, new = both("classifier.weight")
-    assert torch.equal(new, old[:, kept[3]])
-    assert not any(name.startswith("model.working.") for name in after)
 
 
 def test_the_judge_holds_back_training_samples_unless_the_original_has_them_by_heart(alade):

@@ -310,6 +310,18 @@ def test_a_pretrained_network_under_ridge_is_cut_and_solved_anew(pretrained, tmp
     assert nmcil.learn(result["run"], stripes([4, 5], size=16), quiet=True)["last_accuracy"] >= 90
 
 
+def test_so_is_one_under_prototypes(pretrained, tmp_path):
+    few = {"data": stripes(count=8, size=16), "method": "prototypes"}
+    run = nmcil.train("photos", out=tmp_path / "run", **pretrained | few)
+    budget = f"{energy(run, 'cmos45') * 0.7}J"
+    fitted = Run(nmcil.fit(run, target="cmos45", energy=budget, out=tmp_path / "fit", quiet=True)["run"])
+    assert energy(fitted, "cmos45") <= 0.7 * energy(run, "cmos45") and fitted.prototypes().learnt == 4
+    blanks = np.stack([np.full((1, 16, 16), level, np.uint8) for level in (0, 128, 255)])
+    before, after = (nmcil.evaluate(each, background=blanks) for each in (run, fitted))
+    assert after["accuracy"] >= 90 and after["right_and_known"] >= before["right_and_known"] - 10
+    assert after["background_known"] == 0
+
+
 def test_extractors_on_a_pretrained_trunk_are_cut_and_the_trunk_stays(pretrained, tmp_path):
     settings = QUICK | {"backbone": "pretrained-resnet18", "tasks": 2, "width": 16}
     run = nmcil.train(out=tmp_path / "run", **settings, **pretrained)
