@@ -18,7 +18,7 @@ import nmcil
 from benchmarks.measure import print_table
 
 SAMPLES = 500
-FASHION = {"tasks": 5, "stem_stride": 2, "epochs": 5, "background_samples": 0}
+FASHION = {"tasks": 5, "stem_stride": 2, "epochs": 5}  # and by default 20 validation samples a class
 RUNS = {
     "MNIST": ("alade-mnist", "mnist", {}),
     "Fashion-MNIST": (None, "fashion", FASHION),

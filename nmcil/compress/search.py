@@ -21,6 +21,7 @@ from nmcil.data import Samples, sample_fingerprints
 from nmcil.data.samples import join
 from nmcil.execution.network import Network
 from nmcil.methods.learner import LearnerState
+from nmcil.methods.nothing import learn_nothing
 from nmcil.store.files import with_prefix_removed
 from nmcil.training.evaluation import HeldOut
 
@@ -78,7 +79,7 @@ class Search:
         if importances := with_prefix_removed(self.learnt.state, "model.importance."):
             state |= self.distiller.importance(network, like=importances)
         notes = {key: value for key, value in self.learnt.notes.items() if key != "known_threshold"}
-        return LearnerState(network, state, notes)
+        return LearnerState(learn_nothing(network, self.training_set.x, self.session), state, notes)
 
     def _explore(self) -> None:
         """Prunes the first student that is good enough or, failing that, the original."""

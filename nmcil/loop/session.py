@@ -59,9 +59,16 @@ class Session:
     saved_at: float = field(default_factory=time.monotonic)
     meter: EpochMeter = field(default_factory=EpochMeter)
     nothing: Callable[[], np.ndarray] = lambda: np.zeros(0)  # makes up raw samples to learn as no class
-    silences: bool = True  # whether gradient descent makes the features silent on those, and on the user's
     all_others: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the user's own of no class
     others: np.ndarray | None = None  # those among them that came with this task
+
+    @property
+    def silences(self) -> bool:
+        """Whether gradient descent makes the features silent on samples of no class.
+
+        A chip's classifier has no room for an output for nothing, and a stuck sensor is too like one at rest for that.
+        """
+        return bool(self.settings.chip or self.inputs.form.sensors)
 
     def seed(self, purpose: str, number: int = 0) -> None:
         entropy = [self.settings.seed, self.task, zlib.crc32(purpose.encode()), number]

@@ -4,12 +4,14 @@ It is a linear function of the features that is taken off every logit. The large
 probabilities stay as they are, but the familiarity of nothing falls far below that of the classes.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from export.model.rounding import weight_step
 from nmcil.execution.network import Network, linear
+from nmcil.loop.session import Session
 
 PENALTIES = 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001  # on the squared weights, tried in turn
 LEAST_PENALTY = 2  # divided by the number of samples, since it would otherwise learn those few by heart
@@ -19,6 +21,20 @@ BITS, GROWTH = (
     4,
 )  # the step of the rounded weights may grow by so much, and would otherwise blur the classes
 NEWTON_STEPS = 8
+MOST_SEEN = 500
+
+
+def learn_nothing(network: Network, seen: np.ndarray, session: Session) -> Network:
+    """From raw samples of the classes, and the session's of no class; unless the features are silent on those."""
+    if session.silences or not (
+        backgrounds := [raw for raw in (session.nothing(), session.all_others) if len(raw)]
+    ):
+        return network
+    own, *others = (
+        session.mean_features(network.extractors, torch.as_tensor(raw, device=session.processes.device))
+        for raw in (seen[:: -(-len(seen) // MOST_SEEN)], *backgrounds)
+    )
+    return with_nothing(network, own, others)
 
 
 @torch.no_grad()

@@ -27,7 +27,7 @@ from nmcil.loop.tasks import Task
 from nmcil.methods.background import made_up, unlike
 from nmcil.methods.learner import LearnerState
 from nmcil.methods.matching import MOST_FEATURES, prototypes_of
-from nmcil.methods.nothing import with_nothing
+from nmcil.methods.nothing import learn_nothing
 from nmcil.progress import progress_bars
 from nmcil.store.files import Tensors, read_tensors, with_prefix_removed
 from nmcil.store.manifest import DataSource, TaskRecord
@@ -118,24 +118,11 @@ class Trainer:
             self.finish(task, learnt, session, record | {"curves": curve_rows(session.checkpoint)})
 
     def _learn(self, task: Task, outputs: int, session: Session) -> LearnerState:
-        """A chip's classifier has no room for an output for nothing, and a stuck sensor is too like one at rest
-        for that. Their features learn to be silent on nothing instead.
-        """
-        session.silences = silences = bool(self.settings.chip or self.run.input.sensors)
         learnt = methods.find(self.settings.method)(task, self.learnt, session, outputs).learn()
-        session.silences = True  # a search for a budget trains the classifier again
-        if silences or learnt.table or "known_threshold" in learnt.notes:
-            return learnt
-        if not (backgrounds := [raw for raw in (session.nothing(), self.others) if len(raw)]):
+        if learnt.table or "known_threshold" in learnt.notes:
             return learnt
         seen = exemplars_in(learnt.state) if learnt.exemplars() else task.train
-        own, *others = (
-            session.mean_features(
-                learnt.network.extractors, torch.as_tensor(raw, device=self.processes.device)
-            )
-            for raw in (seen.x[:: -(-len(seen) // MOST_SEEN)], *backgrounds)
-        )
-        return replace(learnt, network=with_nothing(learnt.network, own, others))
+        return replace(learnt, network=learn_nothing(learnt.network, seen.x, session))
 
     def _take_background(self, task: Task, session: Session) -> TaskRecord:
         """Gives the session its samples of no class. The run keeps the user's, since their folder may go."""
