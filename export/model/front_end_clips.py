@@ -30,11 +30,6 @@ class ClipFrontEnd(BaseModel):
         return round(self.rate * HOP_SECONDS)
 
     @property
-    def clip_samples(self) -> int:
-        """How many PCM samples of a clip are used."""
-        return 2 * self.reach * self.hop
-
-    @property
     def top(self) -> int:
         """The value of the loudest band."""
         return 15 if self.events else 255

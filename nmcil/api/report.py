@@ -1,6 +1,6 @@
 """`report`: measuring runs for the page about them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -146,14 +146,12 @@ def _examine(
 
 def _listen(trained: Trained, tested: SampleSet, recording: str | Path | None) -> Recording:
     listener = Listener(trained)
-    if recording:
-        stream = next(read_streams(recording, listener.form))
-        name, steps = Path(stream.name).name, chain.from_iterable(stream.frames)
-    else:
-        # A sample of each class in turn. An activity is repeated, so that it lasts.
+    if recording:  # holes cut a log into stretches, of which the longest is drawn
+        stretches = (_first_steps(stream.frames) for stream in read_streams(recording, listener.form))
+        name, frames = Path(recording).name, max(stretches, key=len, default=np.empty(0))
+    else:  # a sample of each class in turn, repeated if it has to last
         firsts = np.unique(np.asarray(tested.labels), return_index=True)[1]
-        name, steps = None, chain.from_iterable(tested.raw[firsts.repeat(3 if listener.form.sensors else 1)])
-    frames = np.array(list(islice(steps, DRAWN_STEPS)))
+        name, frames = None, _first_steps(tested.raw[firsts.repeat(3 if listener.form.sensors else 1)])
     if not len(frames):
         raise InputError(f"{recording} is too short to draw. Give a longer recording.")
     traces = trained.trace(Batch(listener.form.preprocess(frames)[None]), record=True).spikes
@@ -161,6 +159,10 @@ def _listen(trained: Trained, tested: SampleSet, recording: str | Path | None) -
     return Recording(
         name, listener.step_seconds, frames, layers, list(listener.detect([frames])), trained.class_names
     )
+
+
+def _first_steps(pieces: Iterable[np.ndarray]) -> np.ndarray:
+    return np.array(list(islice(chain.from_iterable(pieces), DRAWN_STEPS)))
 
 
 def _likely_device(settings: Settings) -> str:

@@ -29,6 +29,8 @@ def after(command: str, result: Result) -> list[str]:
             return ["nmcil", "train", "--data", "FOLDER"]
         case "targets":
             return ["nmcil", "profile", "--target", "cortex-m4"]
+        case "train" | "learn" if result.get("last_accuracy", 0) is None:  # no sample to report on
+            return ["nmcil", "export", result["run"]]
         case "train" | "learn":
             return ["nmcil", "report", *(result.get("runs") or [result["run"]])]
         case "forget" | "rename" | "undo":
