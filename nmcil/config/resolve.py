@@ -16,6 +16,8 @@ MAX_FILE_BYTES = 1 << 20
 PRETRAINED_DEFAULTS = {"time_steps": 1, "max_spikes": 15}
 # A sample is a phrase of 1.5 s, and the time that the network takes to answer.
 WORDS_DEFAULTS = PRETRAINED_DEFAULTS | {"sample_rate": 16000, "bands": 32, "frames": 92}
+IN_TIME = "delayed", "recurrent"
+_OWN_TO_BACKBONE = "width", "decay", "threshold", "reset", "max_spikes", "floor"
 IN_MEMORY = "(given in memory)"
 
 
@@ -33,7 +35,9 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
     named = [table["method"] for table in [*tables, changes] if "method" in table]
     method = methods.name_of(named[-1] if named else "alade")
     values = dict(METHODS[method][1]) if method in METHODS else {}
-    layers = [*(part for table in tables for part in _for_method(table, method)), changes]
+    layers = _with_backbones_preset(
+        [*(part for each in tables for part in _for_method(each, method)), changes]
+    )
     for layer in layers:
         if "neuron" in layer and layer["neuron"] != values.get("neuron", "lif"):
             values.pop("time_steps", None)  # steps chosen for one neuron do not suit the other
@@ -55,6 +59,22 @@ def resolve_settings(source: str | Path | None, changes: Mapping[str, Any], data
         overridden = (plug_in_settings(name) for name in named[:-1] if name in methods.names())
         check_names(values, setting_names(plug_in, *overridden))
     return validate(values | {"method": method}, plug_in)
+
+
+def _with_backbones_preset(layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A backbone that learns in time brings the preset of its name, unless a chip decides the network.
+
+    That preset only fills gaps, but its width and its neuron also replace those meant for an earlier backbone.
+    """
+    merged = {name: value for layer in layers for name, value in layer.items()}
+    name = str(merged.get("backbone")).strip().lower()
+    if name not in IN_TIME or merged.get("chip"):
+        return layers
+    preset = _for_method(read_toml(PRESETS / f"{name}.toml"), "")[0]
+    del preset["data"]
+    network = {key: preset.get(key, Settings.model_fields[key].default) for key in _OWN_TO_BACKBONE}
+    chosen = max(index for index, layer in enumerate(layers) if "backbone" in layer)
+    return [preset, *layers[:chosen], network, *layers[chosen:]]
 
 
 def is_network_file(name: Any) -> bool:

@@ -50,6 +50,7 @@ def train_in_time(out, *preset, **settings):
         zip(("x_train", "y_train", "x_test", "y_test"), (*spike_trains(160), *spike_trains(40)), strict=True)
     )
     settings |= {"width": 24, "epochs": 8, "tasks": 1, "batch_size": 16, "learning_rate": 0.01}
+    settings |= {"augment": False}
     return nmcil.train(*preset, data=data, series=True, encoding="events", out=out, quiet=True, **settings)
 
 
@@ -57,7 +58,8 @@ def train_in_time(out, *preset, **settings):
     ("backbone", "statuses"), [("recurrent", ["passed", "passed", "not run"]), ("delayed", ["not run"] * 3)]
 )
 def test_a_run_that_learns_in_time_is_verified_where_it_loads_and_profiled(tmp_path, backbone, statuses):
-    run = train_in_time(tmp_path / "run", backbone=backbone, method="finetune")
+    neuron = {"max_spikes": 1, "reset": "zero", "floor": None, "decay": 0.5, "threshold": 1}
+    run = train_in_time(tmp_path / "run", backbone=backbone, method="finetune", **neuron)
     (file,) = nmcil.export(run.path, "nir")["files"]
     result = nmcil.verify(file["path"])
     assert result["passed"] and [each["status"] for each in result["consumers"].values()] == [

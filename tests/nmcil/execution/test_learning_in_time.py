@@ -9,8 +9,10 @@ from support.tiny import learnt
 
 import nmcil
 from export.backends import NirFile
+from export.model import Neuron
 from export.model.front_end import FrontEnd
 from nmcil.config.registry import METHODS
+from nmcil.config.resolve import resolve_settings
 from nmcil.data import Data, Samples
 from nmcil.data.sound import sound_format
 from nmcil.execution.extractor import Extractor
@@ -25,7 +27,7 @@ SETTINGS = {
     "memory": 60,
     "validation_per_class": 4,
     "stage2_epochs": 10,
-    "tet_loss": False,
+    "augment": False,
     "backward_momentum": 0.5,
     "random_features": 0,
     "quiet": True,
@@ -107,3 +109,13 @@ def test_the_manuals_backbone_trains_and_steps(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(*python_blocks("docs/time.md"), names := {})
     torch.testing.assert_close(names["logits"], names["network"](names["x"][:1])[10:])
+
+
+def test_a_backbone_brings_its_preset_and_yields_to_what_is_given():
+    assert resolve_settings(None, {"backbone": "delayed"}, "words") == resolve_settings(
+        "delayed", {}, "words"
+    )
+    after = resolve_settings("sounds", {"backbone": "recurrent", "width": 50})
+    assert (after.neuron_node(), after.width, after.method, after.epochs) == (Neuron(), 50, "icarl", 15)
+    on_chip = resolve_settings("xylo", {"backbone": "recurrent"})
+    assert on_chip.changes_from(resolve_settings("xylo", {})) == {"backbone": "recurrent"}
