@@ -17,7 +17,7 @@ from hw_sim.chip.target import Target, load_target
 from hw_sim.chip.traffic import MeshLayout, Reading, TrafficMeter
 from hw_sim.chip.wiring import build_wiring
 from hw_sim.counts import COUNTS, Counts, list_layers
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.engine.run import Execution, SimulatorState
 from hw_sim.engine.signals import Signal
 from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
@@ -71,7 +71,7 @@ def profile(
     checked = (check_batch(network, inputs, steps) for inputs in batches)
     if (first := next(checked, None)) is None:
         raise InputError("There are no samples to profile. Give at least one.")
-    plan = Plan(network, dt, first.analog, sanafe_rules=step_rules == "sanafe")
+    plan = RunPlan(network, dt, first.analog, sanafe_rules=step_rules == "sanafe")
     wiring = cache(partial(build_wiring, plan))
     estimates = [
         Estimate(t, plan, wiring(t.graded_spikes) if t.cores_per_chip and not network.baseline else None)
@@ -146,7 +146,7 @@ class _Average:
 
 
 def _measure(
-    plan: Plan, layouts: list[MeshLayout], is_stream: bool, piece: InputBatch
+    plan: RunPlan, layouts: list[MeshLayout], is_stream: bool, piece: InputBatch
 ) -> tuple[Counts, _Average, list[Reading]]:
     inputs, steps = piece.inputs, piece.steps
     average = _Average(plan.network.output, len(inputs), steps)

@@ -8,7 +8,7 @@ import nir
 import numpy as np
 
 from hw_sim.counts import Counts, LayerCounts, list_layers
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.engine.run import Execution, SimulatorState
 from hw_sim.engine.signals import Signal
 from hw_sim.engine.stream import InputBatch, check_batch, in_pieces
@@ -39,7 +39,7 @@ def simulate(
     """
     network = flatten_graph(graph)
     batch = check_batch(network, inputs, steps)
-    plan = Plan(network, dt, batch.analog)
+    plan = RunPlan(network, dt, batch.analog)
     recorded = [network.output, *(node for node in network.nodes if record and node.spiking)]
 
     def work(piece: InputBatch) -> tuple[Counts, _Recorder]:
@@ -67,7 +67,7 @@ class Simulator:
 
     def __init__(self, graph: nir.NIRGraph, *, dt: float | None) -> None:
         self._network = flatten_graph(graph)
-        self._plan = cache(partial(Plan, self._network, dt))
+        self._plan = cache(partial(RunPlan, self._network, dt))
 
     def step(
         self, input: np.ndarray, state: SimulatorState | None = None

@@ -15,7 +15,7 @@ import hw_sim
 from benchmarks.measure import interleaved, print_table, spread
 from hw_sim.chip.estimate import Estimate
 from hw_sim.chip.wiring import build_wiring
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.graph.flat import flatten_graph
 
 LOIHI = hw_sim.load_target("loihi")
@@ -31,7 +31,7 @@ def speed(width, blocks, samples, rounds):
     graph = resnet(width, blocks, grid=None)
     images = random_images(graph, samples)
     set_firing_rate(graph, images[:1], 0.1, steps=4)
-    plan = Plan(flatten_graph(graph), DT, analog_input=True)
+    plan = RunPlan(flatten_graph(graph), DT, analog_input=True)
     work = {
         "map": lambda: Estimate(LOIHI, plan, build_wiring(plan, graded_spikes=False)),
         "profile": lambda: hw_sim.profile(graph, [images], dt=DT, steps=4, targets=[LOIHI]),

@@ -13,7 +13,7 @@ from export.model.checks import MAX_DELAY
 from export.model.nodes import Constant, Pair
 from export.passes.rewriting import across_channels
 from export.passes.thresholds import scaled, share_thresholds
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.engine.rules import NeuronRule, Values
 from hw_sim.errors import InputError
 from hw_sim.graph.flat import FlatGraph
@@ -25,7 +25,7 @@ MAX_WRITTEN_OUT = 2**26  # weights of a matrix that stands for another node
 
 def import_nir(network: FlatGraph, dt: float | None) -> Graph:
     """Nodes keep their names. One that has no counterpart is refused by name."""
-    importer = _Importer(Plan(network, dt, analog_input=False))
+    importer = _Importer(RunPlan(network, dt, analog_input=False))
     for node in importer.plan.nodes[1:]:
         importer.add(node)
     importer.close_loops()
@@ -33,7 +33,7 @@ def import_nir(network: FlatGraph, dt: float | None) -> Graph:
 
 
 class _Importer:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RunPlan) -> None:
         self.plan, self.names = plan, {plan.network.input: INPUT}
         self.graph = Graph(_without_batch(plan.network.input.shape))
         self.uses = Counter(source for node in plan.nodes for source in (*node.sources, *node.late_sources))

@@ -21,7 +21,7 @@ from hw_sim.chip.support import Support
 from hw_sim.chip.target import Target, load_target
 from hw_sim.chip.traffic import MeshLayout, Reading
 from hw_sim.chip.wiring import Wiring
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.graph.nodes import Node
 
 _HOST = "cmos45"
@@ -30,7 +30,7 @@ _NO_FIT: dict[str, Any] = dict.fromkeys(("cores", "chips", "fits", "fill", "chip
 
 
 class Estimate:
-    def __init__(self, target: Target, plan: Plan, wiring: Wiring | None) -> None:
+    def __init__(self, target: Target, plan: RunPlan, wiring: Wiring | None) -> None:
         """`wiring` is for a target with cores."""
         self.target, self.plan, self.wiring = target, plan, wiring
         self.fit: Fit | None = None

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from hw_sim.chip.target import Arithmetic, Mesh, Operations, Processor
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.graph.nodes import Node
 
 PICO = 1e-12
@@ -69,7 +69,7 @@ def price_mesh(mesh: Mesh, events: PerSample) -> Bill:
     return bill
 
 
-def price_operations(prices: Operations, plan: Plan, counts: PerSample) -> Bill:
+def price_operations(prices: Operations, plan: RunPlan, counts: PerSample) -> Bill:
     bill = Bill()
     for node in plan.nodes:
         bill.add(node, "synapses", counts[node, "synaptic_ops"] * prices.synaptic_op_pj)
@@ -84,7 +84,7 @@ def price_operations(prices: Operations, plan: Plan, counts: PerSample) -> Bill:
     return bill
 
 
-def price_processor(processor: Processor, plan: Plan, counts: PerSample) -> Bill:
+def price_processor(processor: Processor, plan: RunPlan, counts: PerSample) -> Bill:
     """In float32, with nothing in registers but a MAC's running sum. docs/targets.md has the formulas."""
     bill, varying = Bill(), 0.0
     add, multiply = processor.fp32.add_pj, processor.fp32.multiply_pj
@@ -106,7 +106,7 @@ def price_processor(processor: Processor, plan: Plan, counts: PerSample) -> Bill
     return bill
 
 
-def price_baseline(baselines: list[Baseline], plan: Plan, counts: PerSample) -> Bill:
+def price_baseline(baselines: list[Baseline], plan: RunPlan, counts: PerSample) -> Bill:
     """For a graph that is a non-spiking baseline itself: each MAC at the mean price of the first of these."""
     dense = max(baseline_macs(plan), 1)
     whole, arithmetic = baselines[0]["energy_j"] / dense / PICO, baselines[0]["arithmetic_j"] / dense / PICO
@@ -117,13 +117,13 @@ def price_baseline(baselines: list[Baseline], plan: Plan, counts: PerSample) -> 
     return bill
 
 
-def baseline_macs(plan: Plan) -> int:
+def baseline_macs(plan: RunPlan) -> int:
     """One step of the same graph, with no input skipped for being zero."""
     return sum(plan.dense_operations(node) for node in plan.nodes)
 
 
 def _baseline_joules(
-    processor: Processor, arithmetic: Arithmetic, value_bytes: int, plan: Plan
+    processor: Processor, arithmetic: Arithmetic, value_bytes: int, plan: RunPlan
 ) -> tuple[float, float]:
     memory = 0.0
     for node in plan.nodes:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hw_sim.chip.target import Target
 from hw_sim.chip.wiring import Wiring
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.graph.extensions import MaxPool2d
 from hw_sim.graph.nodes import POOLS, Node
 
@@ -39,7 +39,7 @@ _LEAKS = {"constant": "can only subtract a constant", "none": "have no leak"}
 class Support:
     """Of the features that a network needs: those that the chip lacks, and those that its file does not mention."""
 
-    def __init__(self, target: Target, plan: Plan, wiring: Wiring | None, on_host: list[Node]) -> None:
+    def __init__(self, target: Target, plan: RunPlan, wiring: Wiring | None, on_host: list[Node]) -> None:
         self.unsupported: list[dict[str, Any]] = []
         self.unverified: list[str] = []
         if target.processor or target.firmware:
@@ -77,7 +77,7 @@ class Support:
                 {"feature": feature, "layers": layers, "message": message, "blocks": blocks}
             )
 
-    def _check_leak(self, target: Target, plan: Plan) -> None:
+    def _check_leak(self, target: Target, plan: RunPlan) -> None:
         def decaying(suspect: Callable[[float], bool]) -> list[Node]:
             return [n for n, neurons in plan.neurons.items() if any(map(suspect, neurons.decays))]
 
@@ -105,7 +105,7 @@ class Support:
             self._report("weight_precision", too_fine, message, blocks=False)
 
 
-def _needs(plan: Plan, wiring: Wiring | None) -> dict[str, list[Node]]:
+def _needs(plan: RunPlan, wiring: Wiring | None) -> dict[str, list[Node]]:
     """The nodes that need each ability."""
     network, needs = plan.network, defaultdict(list)
     if network.baseline:
@@ -145,7 +145,7 @@ def _needs(plan: Plan, wiring: Wiring | None) -> dict[str, list[Node]]:
     return needs
 
 
-def _before_any_neuron(plan: Plan) -> set[Node]:
+def _before_any_neuron(plan: RunPlan) -> set[Node]:
     """The nodes that a host can compute from the input alone."""
     early: set[Node] = set()
     for node in plan.nodes:

@@ -9,7 +9,7 @@ from functools import cached_property
 import nir
 import numpy as np
 
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.graph.geometry import Grid, Window, join
 from hw_sim.graph.limits import MAX_EDGES, check_limit
 from hw_sim.graph.nodes import CONVOLUTIONS, MATRICES, POOLS, Node
@@ -115,7 +115,7 @@ class Wiring:
         return {node for target in self.populations for link in target.incoming for node in link.path}
 
 
-def build_wiring(plan: Plan, graded_spikes: bool) -> Wiring:
+def build_wiring(plan: RunPlan, graded_spikes: bool) -> Wiring:
     first, last = plan.network.input, plan.network.output
     senders = {node for node in plan.nodes if node.spiking or (node.neurons and graded_spikes)}
     if graded_spikes or not plan.analog_input:

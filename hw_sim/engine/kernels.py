@@ -187,25 +187,27 @@ def pool(
 
 
 @kernel
-def integrate(
-    currents: np.ndarray,
-    constants: np.ndarray,
-    subtract: bool,
-    most: int,
-    resolution: float,
-    state: np.ndarray,
-    from_rest: bool,
-    spikes: np.ndarray,
-    idle: np.ndarray,
-    trace: np.ndarray,
-) -> None:
+def integrate(is_plain: bool, manner: tuple[bool, int, float], arrays: tuple, from_rest: bool) -> None:
+    """`_integrate`, compiled a second time without its branches for the usual neuron, which gains a fifth by that.
+
+    A plain neuron fires once, resets to a value, and has no filter, drift, floor or resolution.
+    """
+    if is_plain:
+        _integrate(True, (False, 1, 0.0), arrays, from_rest)
+    else:
+        _integrate(False, manner, arrays, from_rest)
+
+
+@njit(inline="always", error_model="numpy")
+def _integrate(is_plain: bool, manner: tuple[bool, int, float], arrays: tuple, from_rest: bool) -> None:
     """Step a `NeuronRule` whose neurons fire `most` times a step at most.
 
     `currents` is [steps or 1, samples, slots]. `constants` [n, CONSTANTS, LANES] repeats along the slots. A
     `resolution` above zero truncates the decayed voltage to its multiples. `state` is that of a `Response`.
-    It writes `spikes` [steps, samples, bytes] and, unless they are empty, what the neurons send to `trace` and
-    those with neither a voltage nor an input to `idle`. A current that got nothing is still -0.0.
+    It writes `spikes` [steps, samples, bytes], and to `trace` what else the neurons send. Unless `idle` is empty,
+    it marks there those with neither a voltage nor an input. A current that got nothing is still -0.0.
     """
+    (subtract, most, resolution), (currents, constants, state, spikes, idle, trace) = manner, arrays
     rows, samples, slots = state.shape
     zero, limit, fine, coarse = splat(0.0), splat(most), splat(resolution), splat(1 / resolution)
     for sample in range(samples):
@@ -217,7 +219,7 @@ def integrate(
                 slot = sample * slots + block * LANES
                 voltage = load(constants, own + REST * LANES) if resting else load(state, slot)
                 current = given = load(currents, source + block * LANES)
-                if rows == 2:
+                if not is_plain and rows == 2:
                     current = zero if resting else load(state, samples * slots + slot)
                     current = current * load(constants, own + SYNAPTIC_DECAY * LANES)
                     current = current + given * load(constants, own + SYNAPTIC_GAIN * LANES)
@@ -229,9 +231,11 @@ def integrate(
                 if resolution:
                     voltage = truncate(voltage * coarse) * fine
                 voltage = voltage + current * load(constants, own + GAIN * LANES)
-                voltage = voltage + load(constants, own + DRIFT * LANES)
-                floor, reset = load(constants, own + FLOOR * LANES), load(constants, own + RESET * LANES)
-                sent = voltage = where(greater(floor, voltage), floor, voltage)
+                if not is_plain:
+                    floor = load(constants, own + FLOOR * LANES)
+                    voltage = voltage + load(constants, own + DRIFT * LANES)
+                    voltage = where(greater(floor, voltage), floor, voltage)
+                sent, reset = voltage, load(constants, own + RESET * LANES)
                 fired = greater(voltage, load(constants, own + THRESHOLD * LANES))
                 spikes[step, sample, unsigned(block)] = fired
                 if most > 1:
@@ -239,7 +243,7 @@ def integrate(
                     sent = truncate(where(fired, where(greater(sent, limit), limit, sent), zero))
                     reset = reset * sent
                 store(state, slot, where(fired, voltage - reset if subtract else reset, voltage))
-                if len(trace):
+                if most != 1:
                     store(trace, step * samples * slots + slot, sent)
                 own += len(CONSTANTS) * LANES
                 if own == constants.size:

@@ -27,16 +27,18 @@ class Response:
 
 class NeuronGroup:
     def __init__(self, node: Node, rule: NeuronRule, resolution: float) -> None:
-        self.grid, self.most, self.rule, self.resolution = node.grid, node.max_spikes, rule, resolution
-        self.filtered = bool(np.any(rule.synaptic_decay))
+        self.grid, self.most, self.rule = node.grid, node.max_spikes, rule
+        self.manner, self.filtered = (rule.subtract, self.most, resolution), bool(np.any(rule.synaptic_decay))
+        has_extras = self.filtered or np.any(rule.drift) or np.isfinite(rule.floor)
+        self.is_plain = self.manner == (False, 1, 0) and not has_extras
         rows = [getattr(rule, name) for name in kernels.CONSTANTS]
         if not self.filtered:
             rows[kernels.GAIN] = rule.gain * rule.synaptic_gain
-        grid = self.grid
-        rows = [np.broadcast_to(row, grid.size).reshape(grid.channels, grid.positions) for row in rows]
+        shape = node.grid.channels, -1
+        rows = [np.reshape(row, shape if np.size(row) > 1 else (1, 1)) for row in rows]
         self.varied = any((row != row[:, :1]).any() for row in rows)  # within a channel
-        if not self.varied:
-            rows, grid = [row[:, :1] for row in rows], Grid(1, 1, grid.channels)
+        grid = node.grid if self.varied else Grid(1, 1, node.grid.channels)
+        rows = [np.broadcast_to(row[:, : grid.positions], (grid.channels, grid.positions)) for row in rows]
         packed = grid.pack(np.stack(rows).reshape(len(rows), -1))  # padding stays at 0, which is not above 0
         self.constants = aligned((grid.slots // LANES, len(rows), LANES))
         self.constants[:] = packed.reshape(len(rows), -1, LANES).swapaxes(0, 1)
@@ -59,8 +61,8 @@ class NeuronGroup:
         spikes = blank_marks(steps, shape[1], self.grid)
         idle = np.zeros_like(spikes) if find_idle else _NO_MARKS
         trace = _NO_TRACE if self.most == 1 else aligned((steps, *shape[1:]))
-        manner = self.rule.subtract, self.most, self.resolution
-        kernels.integrate(currents, self.constants, *manner, state, from_rest, spikes, idle, trace)
+        arrays = currents, self.constants, state, spikes, idle, trace
+        kernels.integrate(self.is_plain, self.manner, arrays, from_rest)
         signal = Signal(self.grid, spikes if self.most else None, trace if len(trace) else None)
         return Response(signal, idle, state)
 

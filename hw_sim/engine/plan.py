@@ -19,7 +19,7 @@ _SLOTS_AT_ONCE = 2**20  # of the widest node: small enough to stay in the cache,
 _SANAFE_RESOLUTION = 1 / 64
 
 
-class Plan:
+class RunPlan:
     """Each node's arrays, arranged for the kernels. All threads share it and none changes it.
 
     Under `sanafe_rules` a spike arrives one step after it is sent, and a decayed voltage is truncated.

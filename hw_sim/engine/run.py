@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from hw_sim.engine.neurons import Past
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.engine.signals import Signal, scratch
 from hw_sim.engine.synapses import OperationCounts
 from hw_sim.graph.geometry import aligned
@@ -56,7 +56,9 @@ class Execution:
     `graded_spikes`, `graded_ops`, and the `multiplied_ops` among those, where n is above one.
     """
 
-    def __init__(self, plan: Plan, watchers: Sequence[Watcher], state: SimulatorState | None = None) -> None:
+    def __init__(
+        self, plan: RunPlan, watchers: Sequence[Watcher], state: SimulatorState | None = None
+    ) -> None:
         """A `state` is started from and carried on. Without one, it starts from rest and keeps none."""
         self.plan, self.watchers = plan, watchers
         self._state, self._keeps_state = state or SimulatorState(), state is not None

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from joblib import cpu_count
 
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.errors import InputError
 from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.limits import MAX_EVENTS
@@ -56,7 +56,7 @@ def check_batch(network: FlatGraph, inputs: np.ndarray, steps: int | None) -> In
 
 
 def in_pieces(
-    plan: Plan, batches: Iterable[InputBatch], work: Callable[[InputBatch], Result]
+    plan: RunPlan, batches: Iterable[InputBatch], work: Callable[[InputBatch], Result]
 ) -> Iterator[Result]:
     """Apply `work` to a few samples at a time on every core, and give the results in order.
 

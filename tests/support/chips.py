@@ -13,13 +13,13 @@ from support.graphs import DT
 
 from hw_sim.chip.estimate import Estimate
 from hw_sim.chip.wiring import build_wiring
-from hw_sim.engine.plan import Plan
+from hw_sim.engine.plan import RunPlan
 from hw_sim.graph.flat import flatten_graph
 
 
 def our_mapping(graph, target):
     """For event input: the core of each neuron by layer name, and each core's number on the mesh."""
-    plan = Plan(flatten_graph(graph), DT, analog_input=False)
+    plan = RunPlan(flatten_graph(graph), DT, analog_input=False)
     layout = Estimate(target, plan, build_wiring(plan, graded_spikes=False)).layout
     return {p.node.name: layout.mapping.cores_of(p) for p in layout.wiring.populations}, layout.places
 
