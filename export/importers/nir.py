@@ -88,6 +88,8 @@ class _Importer:
         steps = self.plan.delays[node].steps
         if steps.max() > MAX_DELAY:
             raise _refusal(node, f"delays by more than {MAX_DELAY} steps")
+        if steps.any() and node.sources and node.late_sources:
+            raise _refusal(node, "starts a loop, and delays only some of its values")
         if not np.ptp(steps):
             return self.input(node, name, name, int(steps[0]))
         lengths, parts = np.unique(steps).tolist(), []

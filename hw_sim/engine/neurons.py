@@ -81,7 +81,9 @@ class DelayLine:
             uneven = steps[np.argmax(abs(steps - self.steps))]
             cause = node.error(f"has a delay of {uneven:.4g} steps").args[0]
             raise InputError(f"{cause} Pass a --dt that divides every delay.")
-        lags = self.steps - bool(node.late_sources)
+        lags = self.steps - bool(
+            node.late_sources and not node.sources
+        )  # all its input is a step late already
         self.grid, self.longest = node.grid, int(lags.max())
         self.slots = {
             lag: np.flatnonzero(node.grid.pack(lags == lag)) if np.ptp(lags) else slice(None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from export.model.metadata import DT
 
+TIE = "it fires at >= where NIR says >, and a round threshold can be met exactly"  # the others are certain
 _ALL_MAP = {"Input", "Output", "Affine", "Linear", "Conv2d", "SumPool2d", "Flatten", "IF", "LIF", "CubaLIF"}
 _SOME_MAP = {"Conv1d", "AvgPool2d"}
 
@@ -101,7 +102,7 @@ def _spikingjelly(node: nir.NIRNode, dt: float) -> Iterator[str]:
     ):
         yield "it needs r = tau_mem / dt and w_in = tau_syn / dt in CubaLIF"
     if hasattr(node, "v_threshold") and _is_round(node.v_threshold):
-        yield "it fires at >= where NIR says >, and a round threshold can be met exactly"
+        yield TIE
 
 
 def _shared(node: nir.NIRNode) -> Iterator[str]:

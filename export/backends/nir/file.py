@@ -11,7 +11,7 @@ import nir
 
 import hw_sim
 from export.backends.backend import Backend, Consumer, Obstacle
-from export.backends.nir.causes import known_causes, leaves
+from export.backends.nir.causes import TIE, known_causes, leaves
 from export.backends.nir.nodes import missing_in_nir
 from export.backends.nir.peers import PEERS, SUBTRACTING_SNNTORCH, peer_runner
 from export.backends.nir.resets import lost_reset
@@ -106,7 +106,7 @@ class NirFile(Backend):
                 ["Norse", "SpikingJelly"], "a NIR file cannot ask for a subtracting reset"
             )
         elif not self.is_foreign:  # what we could write around, we have
-            missing = {name: ", and ".join(found) for name, found in causes.items() if found}
+            missing = {name: ", and ".join(each for each in causes[name] if each != TIE) for name in PEERS}
 
         def load(name: str) -> Runner:
             return peer_runner(
@@ -118,7 +118,7 @@ class NirFile(Backend):
                 name,
                 partial(load, name),
                 peer.package,
-                missing.get(name),
+                missing.get(name) or None,
                 causes[name].copy,
             )
             for name, peer in PEERS.items()

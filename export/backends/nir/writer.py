@@ -20,9 +20,8 @@ from export.passes.thresholds import share_thresholds
 def portable(model: Model) -> Graph:
     """The same network from the nodes that all importers share, as far as that can be done exactly."""
     graph, steps = share_thresholds(without_biases_in_cycles(model.graph)), model.header.steps
-    if not (
-        model.metadata and model.metadata.prototypes
-    ):  # which need the features that the classifier reads
+    needs_features = model.metadata and model.metadata.prototypes  # as the classifier reads them
+    if not needs_features:
         graph = fold_output_pools(graph)
     graph = lower_max_pools(pools_as_synapses(graph), one_step=steps == 1)
     return _with_kernels(spread_spikes(graph) if steps == 1 else graph)

@@ -18,11 +18,8 @@ from hw_sim.devices.xylo import HIGHEST, MOST_HIDDEN_SPIKES
 Specification = dict[str, np.ndarray]
 MOST_SHIFT = 7
 DECAYS = 1 - 2.0 ** -np.arange(16)  # a leak is a right shift by its dash
-OUTPUT_GAIN, OUTPUT_LAG, OUTPUT_DECAY = (
-    2,
-    2,
-    1 / 2,
-)  # of outputs whose current and voltage both halve in each step
+OUTPUT_DECAY = 1 / 2  # of the outputs' currents and voltages
+OUTPUT_GAIN = OUTPUT_LAG = 2  # which follow from that; the lag is in steps
 TIME_CONSTANTS, MAX_TRAILING_STEPS = 2, 1000  # of silence: for each filter on the way, and in all
 LEAST_THRESHOLD = 64  # of a typical neuron: under it, the rounding of each leak starts to matter
 
