@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from nmcil.compress import closed_form
 from nmcil.compress.closed_form import PRICED_SAMPLES
@@ -21,9 +22,7 @@ from nmcil.methods.prototypes import FEW_SAMPLES
 from nmcil.store.samples import exemplars_in
 from nmcil.training.evaluation import HeldOut
 
-TrainingData = Callable[
-    [], list[Samples]
-]  # of each task that still has some; only a search that trains reads it
+TrainingData = Callable[[], list[Samples]]  # of each task that still has some; read only to train on
 
 
 def compress(learnt: LearnerState, data: TrainingData, known: int, validation: HeldOut, job: Job) -> Outcome:
@@ -31,7 +30,8 @@ def compress(learnt: LearnerState, data: TrainingData, known: int, validation: H
     if learnt.table and not has_exemplars_of_all(learnt):
         return _uncut(learnt, job, "A class that a device has learnt has no samples to be learnt again from")
     if closed_form.suits(learnt):
-        return closed_form.search(learnt, job)
+        trained = learnt.table.trained if learnt.table else 0
+        return _solve_first(trained, learnt, job) if trained else closed_form.search(learnt, job)
     if not learnt.table:
         return Search(learnt, data(), known, validation, job).run()
     exemplars, trained = exemplars_in(learnt.state), learnt.table.trained
@@ -39,12 +39,33 @@ def compress(learnt: LearnerState, data: TrainingData, known: int, validation: H
         return _train_first(trained, learnt, data(), validation.parts, job)
     if shipped_space(job.session.settings):
         return _uncut(
-            learnt, job, "Its pretrained backbone is never cut, since that is what knows all other things"
+            learnt,
+            job,
+            "Its pretrained backbone cannot be cut. Train one from scratch, as the preset sounds does",
         )
     if np.bincount(exemplars.y).min() < FEW_SAMPLES:
         return _uncut(learnt, job, f"A smaller network needs {FEW_SAMPLES} samples of each class to train on")
     # Prototypes hold out no samples, so half of the exemplars judge.
     return _train_first(learnt.table.learnt, learnt, data(), [exemplars[::2]], job)
+
+
+def _solve_first(trained: int, learnt: LearnerState, job: Job) -> Outcome:
+    """Cuts the network of so many classes under ridge, and then learns the others as prototypes again."""
+    is_learnt = learnt.state["memory.y"] >= trained
+    memory = {name: value for name, value in learnt.state.items() if name.startswith("memory.")}
+    state = learnt.state | {name: value[~is_learnt] for name, value in memory.items()}
+    outcome = closed_form.search(LearnerState(_first_outputs(learnt.network, trained), state), job)
+    if not (cut := outcome.learnt):
+        return outcome
+    kept = cut.state | {"memory.groups": torch.arange(len(cut.state["memory.y"]), device=is_learnt.device)}
+    state = cut.state | {name: torch.cat([kept[name], value[is_learnt]]) for name, value in memory.items()}
+    return replace(outcome, learnt=with_table(replace(cut, state=state), trained, job.session))
+
+
+def _first_outputs(network: Network, count: int) -> Network:
+    return Network(
+        network.extractors, linear(network.classifier.weight[:count], network.classifier.bias[:count])
+    )
 
 
 def _train_first(
@@ -65,12 +86,13 @@ def _train_first(
     outcome = Search(start, data, 0, validation, job).run()
     if not (cut := outcome.learnt):
         return outcome
-    head = cut.network.classifier
-    alone = Network(cut.network.extractors, linear(head.weight[:trained], head.bias[:trained]))
-    threshold = validation.known_threshold(alone, session, [], session.all_others)
+    classes = cut.network.classifier.out_features
+    threshold = validation.known_threshold(
+        _first_outputs(cut.network, trained), session, [], session.all_others
+    )
     memory = {name: learnt.state[name] for name in ("memory.x", "memory.y")}
     cut = LearnerState(cut.network, cut.state | memory, {"known_threshold": threshold})
-    return replace(outcome, learnt=with_table(cut, trained, session) if trained < head.out_features else cut)
+    return replace(outcome, learnt=with_table(cut, trained, session) if trained < classes else cut)
 
 
 def _uncut(learnt: LearnerState, job: Job, reason: str) -> Outcome:

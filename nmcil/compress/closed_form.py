@@ -27,7 +27,6 @@ from nmcil.loop.session import Session
 from nmcil.methods.finetune import shipped_space
 from nmcil.methods.learner import CALIBRATION_SAMPLES, LearnerState
 from nmcil.methods.ridge_model import RidgeModel, has_sums
-from nmcil.store.samples import exemplars_in
 
 PRICED_SAMPLES = 16
 FEWEST_FEATURES = 128
@@ -137,11 +136,9 @@ class _Cutter:
                 whole if spikes == design.max_spikes else with_fewer_spikes(whole, self.samples, spikes)
             )
         )
-        self.original, self.has_table = learnt, bool(learnt.table and not learnt.table.trained)
-        if learnt.table:
-            groups = exemplars_in(learnt.state).groups
-            self.groups = None if groups is None else torch.as_tensor(groups, device=self.x.device)
-            outputs = left_out_logits(learnt, session) if self.has_table else self._solved(graph)[1]
+        self.original, self.has_table = learnt, bool(learnt.table)
+        if self.has_table:
+            outputs = left_out_logits(learnt, session)
         else:
             model = RidgeModel.of(learnt, session, self.x)
             self.groups, outputs = model.rows.groups[model.exemplars], model.solve()[1][model.exemplars]
@@ -165,7 +162,9 @@ class _Cutter:
 
     def _solved(self, graph: Graph) -> tuple[LearnerState, Tensor]:
         """Under ridge, and each exemplar's outputs while it is left out."""
-        model = RidgeModel([Extractor(graph, 1).to(self.x.device).eval()], self.session, self.x)
+        others = self.session.all_others  # a new model has seen none of them
+        session = replace(self.session, others=others if len(others) else None)
+        model = RidgeModel([Extractor(graph, 1).to(self.x.device).eval()], session, self.x)
         model.add(self.x, self.y, self.groups)
         solved = model.solve()
         return model.learnt(solved=solved), solved[1]

@@ -6,7 +6,7 @@ from typing import Any
 
 from hw_sim.errors import InputError
 from nmcil.config.resolve import canonical, resolve_settings
-from nmcil.config.settings import NetworkSettings, Settings, TrainingSettings, names_in
+from nmcil.config.settings import BudgetSettings, NetworkSettings, Settings, TrainingSettings, names_in
 from nmcil.config.validation import BUILT_IN
 from nmcil.data import locate
 from nmcil.data.kinds import kind_of_folder
@@ -26,8 +26,10 @@ _DESIGN = {"method", "domain_shift", "bin_width", "encoding"} | names_in(Network
 # A frozen backbone is taken only with these. It has no use for gradient descent, and normalises in its own way.
 _FOR_FROZEN = names_in(BUILT_IN["ridge"]) - names_in(NetworkSettings, TrainingSettings) - {"normalize"}
 _FOR_FROZEN |= {"memory", "memory_per_class", "background", "background_samples", *_FROZEN_NETWORK}
-# The backbone for words has its own front end too. With other settings, sounds get a network from scratch.
-_FOR_WORDS = _FOR_FROZEN - _FROZEN_NETWORK - {"sample_rate", "bands", "clip_seconds"}
+# The backbone for words has its own front end, and cannot be cut. Other settings get a network from scratch.
+_FOR_WORDS = (
+    _FOR_FROZEN - _FROZEN_NETWORK - names_in(BudgetSettings) - {"sample_rate", "bands", "clip_seconds"}
+)
 
 
 def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | None = None) -> str | None:

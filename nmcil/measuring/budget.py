@@ -127,7 +127,8 @@ def pricer(
 
     def cost_of(network: Network, samples: np.ndarray, prototypes: Prototypes | None) -> Cost:
         graph, steps = lower(network.graph()), form.frames or network.time_steps
-        names = class_names or [str(n).zfill(_LONG_NAME) for n in range(network.classifier.out_features)]
+        outputs = network.classifier.out_features
+        names = class_names[:outputs] if class_names else [str(n).zfill(_LONG_NAME) for n in range(outputs)]
         header = Metadata(
             task=1,
             time_steps=steps,

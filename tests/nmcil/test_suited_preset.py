@@ -33,6 +33,11 @@ def folder_of(root, kind):
         ("photos", {}, "photos-small"),
         ("grey photos", {"seed": 3, "tasks": 1}, "photos-small"),
         ("sounds", {"epochs": 2}, "sounds"),
+        (
+            "sounds",
+            {"target": "cortex-m4", "flash": "64kB"},
+            "sounds",
+        ),  # the backbone for words cannot be cut
         ("series", {}, "motion"),
         ("events", {}, "speck"),
         ("events", {"bin_width": "1ms"}, None),  # which the preset's nine frames would cut short

@@ -311,15 +311,29 @@ def test_a_pretrained_network_under_ridge_is_cut_and_solved_anew(pretrained, tmp
 
 
 def test_so_is_one_under_prototypes(pretrained, tmp_path):
-    few = {"data": stripes(count=8, size=16), "method": "prototypes"}
+    data = stripes(count=8, size=16)
+    few = {"data": (data["x_train"], data["y_train"]), "method": "prototypes"}  # with none left for a test
     run = nmcil.train("photos", out=tmp_path / "run", **pretrained | few)
     budget = f"{energy(run, 'cmos45') * 0.7}J"
     fitted = Run(nmcil.fit(run, target="cmos45", energy=budget, out=tmp_path / "fit", quiet=True)["run"])
     assert energy(fitted, "cmos45") <= 0.7 * energy(run, "cmos45") and fitted.prototypes().learnt == 4
     blanks = np.stack([np.full((1, 16, 16), level, np.uint8) for level in (0, 128, 255)])
-    before, after = (nmcil.evaluate(each, background=blanks) for each in (run, fitted))
+    before, after = (nmcil.evaluate(each, data, background=blanks) for each in (run, fitted))
     assert after["accuracy"] >= 90 and after["right_and_known"] >= before["right_and_known"] - 10
     assert after["background_known"] == 0
+
+
+def test_a_cut_under_ridge_keeps_its_learnt_classes_and_its_background(pretrained, tmp_path):
+    np.save(tmp_path / "others.npy", stripes([8, 9], size=16)["x_test"])
+    settings = {"method": "ridge", "background": str(tmp_path / "others.npy"), "background_samples": 32}
+    run = nmcil.train("photos", out=tmp_path / "run", **pretrained | settings)
+    run = nmcil.learn(run, stripes([4], count=8, size=16), method="prototypes", quiet=True)
+    budget = f"{energy(run, 'cmos45') * 0.8}J"
+    fitted = Run(nmcil.fit(run, target="cmos45", energy=budget, out=tmp_path / "fit", quiet=True)["run"])
+    assert (fitted.prototypes().trained, fitted.prototypes().learnt) == (4, 1)
+    for part in ("background", "others"):
+        assert len(fitted.state()[f"model.ridge.{part}"]) == len(run.state()[f"model.ridge.{part}"]) > 0
+    assert nmcil.evaluate(fitted, stripes(range(5), size=16))["accuracy"] >= 85
 
 
 def test_extractors_on_a_pretrained_trunk_are_cut_and_the_trunk_stays(pretrained, tmp_path):

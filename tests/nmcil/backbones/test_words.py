@@ -49,6 +49,11 @@ def test_the_backbone_is_small_has_eight_bits_and_rests_in_silence():
     assert not any(spikes.any() for _, spikes in Extractor(graph, 40).eval().activity(torch.zeros(1, 40, 32)))
 
 
+def test_fit_says_that_it_cannot_be_cut(run):
+    result = nmcil.fit(run, target="cmos45", energy="1nJ", out="fit", quiet=True)
+    assert not result["passed"] and "backbone cannot be cut" in result["obstacle"]
+
+
 def test_three_recordings_teach_a_word_and_other_words_are_nothing(run, real_data):
     assert (run.settings.backbone, run.input.front_end) == ("pretrained-words", FrontEnd())
     said = [digit for digit in "0123678" for _ in range(5)]
