@@ -11,6 +11,7 @@ from export.model.format import InputFormat
 from export.model.prototypes import ONE, Prototypes, Space, Table, classifier_shares, similarity, unit
 from export.passes import lower
 from export.passes.rounding import round_input, round_weights
+from nmcil.config.settings import Settings
 from nmcil.data import Samples
 from nmcil.execution.network import Network, linear
 from nmcil.methods.background import made_up, unlike
@@ -58,10 +59,13 @@ class Features:
         similarities = left_out(prototypes, prototypes.space.points(totals, self.steps), samples)
         return torch.from_numpy(prototypes.logits(similarities, own)).float()
 
-    def fit(self, samples: Samples) -> Space:
+    def fit(self, samples: Samples, settings: Settings) -> Space:
         """A space for a backbone that brings none."""
         self.form, samples = round_input(self.form, samples.x[:SAMPLES_FOR_STEP]), _some_of_each(samples)
-        space = fit_space(self.totals(samples.x), samples.y, self.steps, directions_for(self.graph))
+        is_pretrained = settings.pretrained and self.network.trunk is None
+        space = fit_space(
+            self.totals(samples.x), samples.y, self.steps, directions_for(self.graph), is_pretrained
+        )
         nothing = unlike(self.form, made_up(self.form, samples.x, MADE_UP), samples)
         space = with_background(space, self.points(space, nothing))
         return space.model_copy(update={"input_step": self.form.step})
@@ -91,7 +95,7 @@ def prototypes_of(run: Run, task: int | None = None) -> Prototypes | None:
     ):  # from the first task that had this backbone, so that a device's table outlives the later ones
         first = run.kept_samples(run.backbone_tasks(task)[0])
         space = Features(network, rounded_input(run, task)).fit(
-            first if len(np.unique(first.y)) > 1 else kept
+            first if len(np.unique(first.y)) > 1 else kept, run.settings
         )
     points = Features(network, run.input, space.input_step).points(space, kept.x)
     table = handicapped(space, Table.empty(space.dimensions).added(points, kept.y))

@@ -45,7 +45,9 @@ class NearestMean(Frozen):
     def first_state(self) -> LearnerState:
         extractor = self.first_extractor()
         network = Network([extractor], linear(self.x.new_zeros(1, extractor.feature_count).float())).eval()
-        space = shipped_space(self.settings) or Features(network, self.inputs.form).fit(self.task.train)
+        space = shipped_space(self.settings) or Features(network, self.inputs.form).fit(
+            self.task.train, self.settings
+        )
         return LearnerState(network, prototypes=Prototypes.empty(space))
 
     def with_exemplars(self, before: LearnerState) -> Tensors:

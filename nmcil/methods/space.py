@@ -41,11 +41,14 @@ def directions_for(graph: Graph) -> int:
     return min(features, MOST_DIMENSIONS) if is_large else dimensions_for(graph, features)
 
 
-def fit_space(totals: np.ndarray, labels: np.ndarray, steps: int, directions: int) -> Space:
-    """The features' main directions, scaled so that a class is about round, and two more coordinates.
+def fit_space(
+    totals: np.ndarray, labels: np.ndarray, steps: int, directions: int, is_pretrained: bool
+) -> Space:
+    """The features' main directions, about the mean of these classes.
 
-    One is constant, so that a point keeps its distance from the centre, near which new classes lie. The last is
-    zero, and left to `handicapped`.
+    Features that were trained on the classes are scaled so that a class is about round, and get two more coordinates.
+    One is constant, so that a point keeps its distance from the centre, near which new classes lie. The last is zero,
+    and left to `handicapped`.
     """
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
     features, size = totals / steps, totals.shape[1]
@@ -54,9 +57,16 @@ def fit_space(totals: np.ndarray, labels: np.ndarray, steps: int, directions: in
     within, centre = deviations.T @ deviations, means.mean(0)
     total = within + (means - centre).T @ (means - centre) / len(means)
     _, main = scipy.linalg.eigh(total, subset_by_index=(max(size - directions, 0), size - 1))
+    exponent = 0 if is_whole(totals) else math.ceil(math.log2(np.abs(features).max())) - FEATURE_BITS
+    if is_pretrained:
+        # Strangers seem the more alike, the fewer classes the centre is taken from, and the fewer the dimensions.
+        floor = 0.2 + 0.3 / len(counts) + 0.6 / math.sqrt(main.shape[1])
+        constants = {"typical": 0.35, "floor": floor, "share": 0.15}
+        return Space.of(
+            main.T, centre, exponent, **{name: int(ONE * min(each, 1)) for name, each in constants.items()}
+        )
     variances, axes = np.linalg.eigh(main.T @ within @ main)
     spread = np.sqrt(variances.clip(min=0) + (SHRINKAGE * variances.mean() or 1))
-    exponent = 0 if is_whole(totals) else math.ceil(math.log2(np.abs(features).max())) - FEATURE_BITS
     space = Space.of(np.pad(axes / spread @ axes.T @ main.T, [(0, 2), (0, 0)]), centre, exponent)
     radius = np.linalg.norm(np.ldexp(features - centre, -exponent) @ space.projection.T, axis=1).mean()
     space.centre[-2] = -max(round(HEIGHT * radius), 1)
