@@ -1,6 +1,6 @@
 """The presets `photos` and `photos-small` on eight everyday objects of CIFAR-100, saved as PNG files.
 
-Six classes are trained and two learnt later, with 50 or 5 photos each. Accuracy is on all 800 test photos.
+Six classes are trained and two learnt later, with 50 photos each. Accuracy is on all 800 test photos.
 The unknown photos are five test photos of each of the other 92 classes.
 With --validation, training photos that no run sees stand in for the test photos, to choose settings on.
 """
@@ -62,7 +62,7 @@ if __name__ == "__main__":
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for preset in options.preset or ["photos", "photos-small"]:
-            for shots in options.shots or [50, 5]:
+            for shots in options.shots or [50]:
                 folder = Path(options.keep or scratch, f"{preset}-{shots}")
                 rows.append(measure(preset, shots, train, held_out, data.class_names, folder))
     print_table(

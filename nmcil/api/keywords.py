@@ -85,7 +85,7 @@ class SettingKeywords(TypedDict, total=False):
     first_task_milestones: Sequence[float] | None
     firing_penalty: float
     background_samples: int
-    background: str | None
+    background: str | Path | None
     carry_state: bool | None
     augment: bool
     shift: int

@@ -1,5 +1,6 @@
 """The settings that all methods share, grouped by what they configure. docs/settings.md describes each."""
 
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -15,6 +16,10 @@ def _no_booleans(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it should be a number")
     return value
+
+
+def _path_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, PurePath) else value
 
 
 def _energy_as_typed(value: Any) -> Any:
@@ -93,7 +98,7 @@ class TrainingSettings(BaseModel):
     first_task_milestones: tuple[Share, ...] | None = Field(default=None, frozen=True)
     firing_penalty: Amount = 0.0
     background_samples: Annotated[Whole, Field(le=10_000)] = 1024
-    background: str | None = None
+    background: Annotated[str, BeforeValidator(_path_as_text)] | None = None
     carry_state: bool | None = None
     augment: bool = False
     shift: Whole = 4

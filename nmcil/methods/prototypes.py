@@ -16,10 +16,11 @@ from nmcil.methods.learner import LearnerState
 from nmcil.methods.matching import Features, logits_with
 from nmcil.methods.ridge_model import PREFIX
 from nmcil.methods.ridge_sums import RidgeSums
-from nmcil.methods.space import with_others
+from nmcil.methods.space import with_background
 from nmcil.store.files import Tensors
 
 FEW_SAMPLES = 20  # of a class: too few to train on, or to spare any for a test
+OTHER_ROWS = 32  # of background, for the user's other things
 PENALTY = 0.1  # of the regression that gives a stand-in beside trained classes
 
 
@@ -32,10 +33,9 @@ class NearestMean(Frozen):
             raise InputError(f"A prototype takes at most {MOST_SAMPLES:,} samples. Set samples_per_class.")
         features = Features(before.network, self.inputs.form, old.space.input_step)
         totals = features.totals(raw)
-        points = old.space.points(totals, features.steps)
-        space, table = old.space, old.table.added(points, labels)
+        space, table = old.space, old.table.added(old.space.points(totals, features.steps), labels)
         if self.session.others is not None:
-            space = with_others(space, features.points(space, self.session.others), table)
+            space = with_background(space, features.points(space, self.session.others), OTHER_ROWS)
         prototypes = Prototypes(space=space, table=table, trained=old.trained)
         state = self.with_exemplars(before)
         network = with_stand_ins(before.network, prototypes, state, self.session)

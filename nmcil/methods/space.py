@@ -17,10 +17,9 @@ LARGE_NETWORK, MOST_DIMENSIONS = 5_000_000, 512  # weights, from which it is not
 SHRINKAGE = 0.1  # added to each variance, as a share of their mean
 FEATURE_BITS = 8  # for features that are no counts of spikes
 HEIGHT = 1.5  # of the constant coordinate, in the samples' mean distance from the centre
-HANDICAP = 0.12  # of the trained classes, as a share of what a typical similarity lacks of ONE
+HANDICAP = 0.16  # of the trained classes, as a share of what a typical similarity lacks of ONE
 SHARE = 0.55
-OTHERS_KEPT_OUT = 0.95
-BACKGROUND_ROWS, OTHER_ROWS = 16, 32
+BACKGROUND_ROWS = 16
 VALUES_A_BATCH = 2**20
 
 
@@ -111,15 +110,3 @@ def with_background(space: Space, points: np.ndarray, rows: int = BACKGROUND_ROW
         clusters = Table.empty(space.dimensions).added(points, similarity(points, directions).argmax(1))
         directions = unit(clusters.sums[clusters.counts > 0])
     return space.model_copy(update={"background": np.vstack([space.background, directions])})
-
-
-def with_others(space: Space, points: np.ndarray, table: Table) -> Space:
-    """With the user's own other things as background. Each half of them then tells how high thresholds must be."""
-    nearest, scores = similarity(points, table.directions), []
-    for half in (slice(0, None, 2), slice(1, None, 2))[: 2 * (len(points) > 1)]:
-        rest = with_background(space, np.delete(points, half, axis=0), OTHER_ROWS)
-        passes = nearest[half].max(1) > similarity(points[half], rest.background).max(1)
-        scores += np.where(passes, nearest[half].max(1), 0).tolist()
-    members = table.thresholds(space.model_copy(update={"share": ONE}))  # what a class's own samples reach
-    floor = max(space.floor, int(min(np.quantile(scores or [0], OTHERS_KEPT_OUT), np.median(members))))
-    return with_background(space, points, OTHER_ROWS).model_copy(update={"floor": floor})

@@ -194,15 +194,12 @@ class Trainer:
                 logging.getLogger("nmcil").warning(doubt)
 
     def _doubts(self, task: Task, learnt: LearnerState, session: Session) -> list[str]:
-        names = self.names
         if task.train.names is None:
             return []
         if learnt.left_out is not None:
-            return doubts(learnt.left_out.cpu().numpy(), task.train, names)
-        logits = self.test.logits(learnt.network, session, learnt.table)[
-            len(self.test.labels()) - len(task.test) :
-        ]
-        return doubts(logits.numpy(), task.test, names)
+            return doubts(learnt.left_out.cpu().numpy(), task.train, self.names)
+        logits = self.test.logits(learnt.network, session, learnt.table).numpy()
+        return doubts(logits[len(logits) - len(task.test) :], task.test, self.names)
 
     def measure(
         self, learnt: LearnerState, known: int, session: Session, trained: Samples | None = None

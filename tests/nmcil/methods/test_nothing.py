@@ -69,7 +69,7 @@ def test_other_things_and_sensitivity_move_what_is_known(run, digits, tmp_path):
     x, y = digits
     np.save(tmp_path / "other.npy", x[y >= 6][::2])
     better = nmcil.train(
-        data=(x[y < 6], y[y < 6]), out=tmp_path / "run", background=str(tmp_path / "other.npy"), **SMALL
+        data=(x[y < 6], y[y < 6]), out=tmp_path / "run", background=tmp_path / "other.npy", **SMALL
     )
     before, after = (nmcil.evaluate(each, background=x[y >= 6][1::2]) for each in (run, better))
     assert after["background_known"] < before["background_known"] / 2 and after["right_and_known"] > 80
