@@ -27,6 +27,8 @@ LOGIT = 256  # the similarity that counts as one logit
 MOST_SAMPLES = 65_535  # of a class, whose sums then fit 32 bits
 PRIOR_SAMPLES = 2  # that `Space.typical` counts for, beside a class's own
 SENSITIVITY = 0.5  # the default, which leaves the thresholds where they are
+_DIRECTIONS, _PROJECTION_BYTES = (16, 64), (4096, 48_000)  # the least and the most
+_LARGE_NETWORK, _MOST_DIRECTIONS = 5_000_000, 512  # the weights from which it is not for a microcontroller
 
 
 def _integers(bits: int, axes: int) -> PlainValidator:
@@ -207,6 +209,14 @@ def classifier_shares(graph: Graph) -> list[tuple[str, Dense]]:
         (graph.sources[name][0], node) for name in names if isinstance(node := graph.nodes[name], Dense)
     ]
     return shares if len(shares) == len(names) and all(source != INPUT for source, _ in shares) else []
+
+
+def main_directions(graph: Graph) -> int:
+    """How many of them a fitted projection has room for: a tenth of the weights, in a microcontroller's flash."""
+    features = sum(graph.size(source) for source, _ in classifier_shares(graph))
+    weights = sum(node.weight.size for node in graph.synapses.values())
+    fitting = np.clip(np.clip(weights / 10, *_PROJECTION_BYTES) // features // 8 * 8, *_DIRECTIONS)
+    return min(features, _MOST_DIRECTIONS if weights >= _LARGE_NETWORK else int(fitting))
 
 
 def _rows(array: np.ndarray, width: int) -> np.ndarray:

@@ -21,7 +21,7 @@ from export.model import Model
 from export.model.trace import Trace
 from export.text import some_of
 from hw_sim.errors import InputError, unknown
-from nmcil.measuring.answering import answers, checked_sensitivity
+from nmcil.measuring.answering import answers, checked_sensitivity, rule_of
 from nmcil.measuring.chip_trial import try_on_chip
 from nmcil.measuring.comparison import Comparison
 from nmcil.measuring.models import Source, check_no_reset, is_run, open_export
@@ -174,6 +174,8 @@ def _export(trained: Trained, path: Path, request: _Request) -> ExportedFile:
         trial = try_on_chip(trained, backend)
         model = model.with_header(known_threshold=trial.known_threshold)
         accuracy, extras = trial.accuracy, dict(trial.tuning)
+    elif rule := rule_of(trained):  # which gives a run of nmcil 0.1 the threshold that it may lack
+        model = model.with_header(known_threshold=rule.known_threshold)
     metadata = trained.metadata
     if backend.learns:
         kept = trained.run.kept_samples(metadata.task)

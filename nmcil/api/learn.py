@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict, Unpack
 
 import hw_sim
+from export.backends.c.precision import BITS
 from export.backends.c.table import read_table
 from export.model.prototypes import Table
 from hw_sim.errors import InputError
@@ -16,7 +17,7 @@ from nmcil.measuring.budget import keep_within_budget, target_of, target_source
 from nmcil.measuring.pricing import default_target, price
 from nmcil.measuring.samples import SampleSet, choose_samples
 from nmcil.measuring.trained import Trained, open_run
-from nmcil.methods.matching import BITS, prototypes_of
+from nmcil.methods.matching import prototypes_of
 from nmcil.store.run import Run
 from nmcil.training.editing import take_table
 from nmcil.training.learning import learn_task, settings_for_task

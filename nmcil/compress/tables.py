@@ -8,22 +8,22 @@ from torch import Tensor
 from export.model.prototypes import Prototypes, Space, Table
 from nmcil.loop.session import Session
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.matching import Features
+from nmcil.methods.matching import OTHER_ROWS, Features
 from nmcil.methods.prototypes import with_stand_ins
-from nmcil.methods.space import handicapped, with_others
+from nmcil.methods.space import handicapped, with_background
 from nmcil.store.samples import exemplars_in
 
 
 def with_table(cut: LearnerState, trained: int, session: Session, space: Space | None = None) -> LearnerState:
     """The classes from `trained` on, learnt from their exemplars. `space` is one that the backbone brings."""
     exemplars, form = exemplars_in(cut.state), session.inputs.form
-    space = space or Features(cut.network, form).fit(exemplars)
+    space = space or Features(cut.network, form).fit(exemplars, session.settings)
     features = Features(cut.network, form, space.input_step)
     points, labels, is_trained = features.points(space, exemplars.x), exemplars.y, exemplars.y < trained
     table = handicapped(space, Table.empty(space.dimensions).added(points[is_trained], labels[is_trained]))
     table = table.added(points[~is_trained], labels[~is_trained])
     if len(session.all_others):
-        space = with_others(space, features.points(space, session.all_others), table)
+        space = with_background(space, features.points(space, session.all_others), OTHER_ROWS)
     prototypes = Prototypes(space=space, table=table, trained=trained)
     return replace(
         cut, network=with_stand_ins(cut.network, prototypes, cut.state, session), prototypes=prototypes

@@ -97,14 +97,14 @@ class Learner(ABC):
         numbers = np.arange(len(self.task.train)) if groups is None else np.unique_inverse(groups)[1]
         return torch.as_tensor(numbers, device=self.y.device)
 
-    def require_exemplars(self) -> None:
-        """For a method that would lose an old class of which it has no sample."""
+    def require_exemplars(self, first: int = 0) -> None:
+        """For a method that would lose an old class of which it has no sample, from the `first` on."""
         kept = self.before.exemplars() if self.before else None
         have = {*self.y.tolist(), *(kept[1].tolist() if kept else [])}
-        if missing := len(set(range(self.task.known)) - have):
+        if missing := len(set(range(first, self.task.known)) - have):
             raise InputError(
                 f"The method {self.settings.method} needs samples of each old class, and this run kept none of "
-                f"{missing} of them. Give some beside the new ones with --update, or learn with the run's own method."
+                f"{missing} of them. Give some beside the new ones with --update, or leave --method and --epochs out."
             )
 
     def add_exemplars(self) -> int:

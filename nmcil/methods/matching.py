@@ -6,19 +6,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from export.backends.c.precision import BITS
 from export.model import Graph
 from export.model.format import InputFormat
-from export.model.prototypes import ONE, Prototypes, Space, Table, classifier_shares, similarity, unit
+from export.model.prototypes import (
+    ONE,
+    Prototypes,
+    Space,
+    Table,
+    classifier_shares,
+    main_directions,
+    similarity,
+    unit,
+)
 from export.passes import lower
 from export.passes.rounding import round_input, round_weights
 from nmcil.config.settings import Settings
 from nmcil.data import Samples
 from nmcil.execution.network import Network, linear
 from nmcil.methods.background import made_up, unlike
-from nmcil.methods.space import directions_for, feature_totals, fit_space, handicapped, with_background
+from nmcil.methods.space import feature_totals, fit_space, handicapped, with_background
 from nmcil.store.run import Run
 
-BITS = 8  # of the network that firmware runs
+OTHER_ROWS = 32  # of background, for the user's other things
 SAMPLES_A_CLASS = 300  # that a space is fitted on, and that stand for a trained class
 SAMPLES_FOR_STEP = 256
 MADE_UP = 192
@@ -64,7 +74,7 @@ class Features:
         self.form, samples = round_input(self.form, samples.x[:SAMPLES_FOR_STEP]), _some_of_each(samples)
         is_pretrained = settings.pretrained and self.network.trunk is None
         space = fit_space(
-            self.totals(samples.x), samples.y, self.steps, directions_for(self.graph), is_pretrained
+            self.totals(samples.x), samples.y, self.steps, main_directions(self.graph), is_pretrained
         )
         nothing = unlike(self.form, made_up(self.form, samples.x, MADE_UP), samples)
         space = with_background(space, self.points(space, nothing))
@@ -97,6 +107,12 @@ def prototypes_of(run: Run, task: int | None = None) -> Prototypes | None:
         space = Features(network, rounded_input(run, task)).fit(
             first if len(np.unique(first.y)) > 1 else kept, run.settings
         )
+        if (
+            len(others := run.background(task)) and not run.input.sensors
+        ):  # whose unlabelled rows may be taught later
+            space = with_background(
+                space, Features(network, run.input, space.input_step).points(space, others), OTHER_ROWS
+            )
     points = Features(network, run.input, space.input_step).points(space, kept.x)
     table = handicapped(space, Table.empty(space.dimensions).added(points, kept.y))
     return Prototypes(space=space, table=table, trained=classes)

@@ -13,14 +13,13 @@ from nmcil.execution.network import Network, linear
 from nmcil.loop.session import Session
 from nmcil.methods.finetune import Frozen, shipped_space
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.matching import Features, logits_with
+from nmcil.methods.matching import OTHER_ROWS, Features, logits_with
 from nmcil.methods.ridge_model import PREFIX
 from nmcil.methods.ridge_sums import RidgeSums
 from nmcil.methods.space import with_background
 from nmcil.store.files import Tensors
 
 FEW_SAMPLES = 20  # of a class: too few to train on, or to spare any for a test
-OTHER_ROWS = 32  # of background, for the user's other things
 PENALTY = 0.1  # of the regression that gives a stand-in beside trained classes
 
 

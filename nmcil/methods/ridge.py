@@ -9,7 +9,7 @@ from dataclasses import replace
 from export.model.prototypes import Prototypes
 from nmcil.methods.finetune import Frozen, shipped_space
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.ridge_model import RidgeModel, has_sums
+from nmcil.methods.ridge_model import PREFIX, RidgeModel
 from nmcil.methods.ridge_settings import RidgeSettings
 
 
@@ -19,8 +19,7 @@ class Ridge(Frozen):
 
     def learn(self) -> LearnerState:
         before, random_features = self.before, self.settings.random_features
-        if not (before and has_sums(before)):
-            self.require_exemplars()
+        self.require_exemplars(len(before.state.get(f"{PREFIX}counts", ())) if before else 0)
         if before:
             model = RidgeModel.of(before, self.session, self.x)
         else:

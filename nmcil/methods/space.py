@@ -6,14 +6,12 @@ import numpy as np
 import scipy.linalg
 import torch
 
-from export.backends.c.migration import dimensions_for
 from export.model import Graph
 from export.model.format import InputFormat
 from export.model.prototypes import ONE, Space, Table, classifier_shares, similarity, unit
 from nmcil.data.samples import is_whole
 from nmcil.execution.extractor import Extractor
 
-LARGE_NETWORK, MOST_DIMENSIONS = 5_000_000, 512  # weights, from which it is not for a microcontroller
 SHRINKAGE = 0.1  # added to each variance, as a share of their mean
 FEATURE_BITS = 8  # for features that are no counts of spikes
 HEIGHT = 1.5  # of the constant coordinate, in the samples' mean distance from the centre
@@ -31,13 +29,6 @@ def feature_totals(graph: Graph, form: InputFormat, steps: int, raw: np.ndarray)
     batches = (torch.from_numpy(form.preprocess(raw[at : at + size])) for at in range(0, len(raw), size))
     totals = [np.hstack([module(batch).sum(0).double() for module in modules]) for batch in batches]
     return np.vstack([np.zeros((0, sum(module.feature_count for module in modules))), *totals])
-
-
-def directions_for(graph: Graph) -> int:
-    """How many of the features' main directions there is room for."""
-    features = sum(graph.size(source) for source, _ in classifier_shares(graph))
-    is_large = sum(node.weight.size for node in graph.synapses.values()) >= LARGE_NETWORK
-    return min(features, MOST_DIMENSIONS) if is_large else dimensions_for(graph, features)
 
 
 def fit_space(

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -78,10 +79,12 @@ def take_table(run: Run, names: list[str], rows: Table) -> Run:
         assert before and before.prototypes
         old, outputs = before.prototypes, np.array(match_classes(names, known))
         new = [name for name, output in zip(names, outputs, strict=True) if output < 0]
-        if len(set(map(class_key, names))) < len(names):
-            raise InputError(
-                f"The table's names {some_of(names)} are not all distinct. Forget one on the device."
-            )
+        for a, b in combinations(dict.fromkeys([*known, *names]), 2):
+            if class_key(a) == class_key(b) and b in names:
+                raise InputError(
+                    f"The device keeps {a!r} and {b!r} apart, and a run cannot. Rename the run's class, or teach "
+                    "the device's under another name."
+                )
         if trained := [known[output] for output in outputs if 0 <= output < old.trained]:
             raise InputError(
                 f"{run.path} has trained {some_of(trained)} since. Rename or forget that class first."

@@ -66,7 +66,7 @@ def learn_task(
                 "classes, rename them."
             )
         is_open = not {"method", "epochs"} & canonical(settings).keys()
-        if is_open and are_few(loaded, resolved) and _suits_prototypes(run, matches):
+        if is_open and _suits_prototypes(run, matches, are_few(loaded, resolved)):
             resolved = settings_for_task(run, settings | {"method": "prototypes"})
         if is_learnt := resolved.method == "prototypes":
             loaded = without_hold_out(loaded)
@@ -96,20 +96,28 @@ def _has_sums(run: Run) -> bool:
     return f"{PREFIX}counts" in run.state()
 
 
-def _suits_prototypes(run: Run, outputs: list[int]) -> bool:
+def _suits_prototypes(run: Run, outputs: list[int], is_few: bool) -> bool:
     """Training on a few samples teaches a class little, and costs the old ones much. New classes' outputs are -1."""
     method, stored = run.settings.method, run.prototypes()
-    if method == "joint" or method not in METHODS or run.settings.chip:  # a chip gives only its outputs
+    kept = np.unique(run.kept_samples().y)
+    if stored and not np.isin(range(stored.trained, len(stored.table.counts)), np.r_[kept, outputs]).all():
+        return True  # a device's class came without samples, so any other method would lose it
+    if (
+        not is_few or method == "joint" or method not in METHODS or run.settings.chip
+    ):  # a chip gives only its outputs
         return False
     trained = stored.trained if stored else len(run.class_names())
-    has_rows = stored or len(np.unique(run.kept_samples().y)) == trained
+    has_rows = stored or len(kept) == trained
     fits = run.network().classifier.in_features <= MOST_FEATURES
     return bool(has_rows and fits and not all(0 <= output < trained for output in outputs))
 
 
 def settings_for_task(run: Run, changes: dict[str, Any]) -> Settings:
     """The run's settings with those that one `learn` changes."""
-    changes, method = canonical(changes), run.settings.method
+    changes, method = (
+        {"background": None} | canonical(changes),
+        run.settings.method,
+    )  # the run has kept its own
     if "method" in changes:
         changes["method"] = method = methods.name_of(changes["method"])
     if method in METHODS and method != run.settings.method:

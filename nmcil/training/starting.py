@@ -65,7 +65,7 @@ def train_run(
         if chosen and processes.leads and not quiet:
             show_preset(chosen)
         try:
-            _train_into(folder, given, resolved, processes, quiet, after_task, is_open)
+            _train_into(folder, given, resolved, processes, quiet, after_task, is_open, canonical(settings))
         except KeyboardInterrupt:
             kept = "The old run is as it was. " if replaces else ""
             raise Interrupted(f"{kept}To go on, repeat the command with --out {path} --resume.") from None
@@ -90,11 +90,14 @@ def _train_into(
     quiet: bool,
     after_task: AfterTask | None,
     is_open: bool,
+    asked: Mapping[str, Any],
 ) -> None:
     """Starts a run in the folder, or goes on with the one that is there."""
     run = Run(path) if processes.once(lambda: (path / MANIFEST).exists()) else None
     if run and settings.class_folders is None:
         settings = settings.model_copy(update={"class_folders": run.settings.class_folders})
+    if run and "background_samples" not in asked:  # nmcil 0.1 had other defaults
+        settings = settings.model_copy(update={"background_samples": run.settings.background_samples})
     few = settings.model_copy(update={"method": "prototypes"})
     if is_open and run and run.tasks and run.settings.method == few.method:
         settings = few

@@ -127,10 +127,15 @@ class Trainer:
     def _take_background(self, task: Task, session: Session) -> TaskRecord:
         """Gives the session its samples of no class. The run keeps the user's, since their folder may go."""
         settings, form, record = self.settings, self.run.input, TaskRecord()
-        given = [] if task.background is None else [task.background]
-        if settings.background and (task.number == 1 or settings.background != self.run.settings.background):
+        known = [
+            task.train,
+            *([exemplars_in(self.learnt.state)] if self.learnt and self.learnt.exemplars() else []),
+        ]
+        # A log's unlabelled rows may well hold a class, such as standing between two gestures.
+        given = [] if task.background is None else [unlike(form, task.background, join(known))]
+        if settings.background and not 1 < task.number <= self.run.manifest["planned_tasks"]:
             given.append(read_background(settings.background, form))
-        if given:
+        if any(map(len, given)):
             raw = np.concatenate(given)
             session.others = raw[:: -(-len(raw) // MOST_OTHERS)]
             self.others = (
@@ -141,8 +146,7 @@ class Trainer:
                     "background", Samples(session.others, np.zeros(0, int))
                 )
 
-        state = self.learnt.state if self.learnt else {}
-        self.give_nothing(session, [task.train, *([exemplars_in(state)] if "memory.y" in state else [])])
+        self.give_nothing(session, known)
         return record
 
     def give_nothing(self, session: Session, known: list[Samples]) -> None:

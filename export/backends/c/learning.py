@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from export.backends.c.migration import Migration, dimensions_for
+from export.backends.c.migration import Migration
 from export.backends.c.neurons import OVERFLOW
 from export.backends.c.program import LIMIT, Program, Unfit, padded
 from export.model import OUTPUT, Graph, Model
@@ -18,6 +18,7 @@ from export.model.prototypes import (
     Space,
     Table,
     classifier_shares,
+    main_directions,
     threshold_offset,
 )
 
@@ -104,7 +105,7 @@ def stand_in(graph: Graph) -> Prototypes | None:
     """Of the right size, for a program that is only priced."""
     if not (features := sum(graph.size(source) for source, _ in classifier_shares(graph))):
         return None
-    classes, dimensions = graph.size(OUTPUT), dimensions_for(graph, features) + 2  # as fit_space adds
+    classes, dimensions = graph.size(OUTPUT), main_directions(graph) + 2  # as fit_space adds
     projection, sums = np.zeros((dimensions, features), int), np.zeros((classes, dimensions), int)
     space = Space(projection=projection, centre=sums[0], background=sums[:0], typical=0, floor=0, share=0)
     table = Table(sums=sums, counts=sums[:, 0])

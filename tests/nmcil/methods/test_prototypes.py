@@ -5,12 +5,15 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support.tiny import stripes, train_tiny
+from support.tiny import TINY, stripes, train_tiny
 
 import nmcil
 from export.backends.c.running import Board, Host
 from export.backends.c.table import read_table
+from nmcil.measuring.models import open_model
 from nmcil.measuring.trained import Trained
+from nmcil.store.writer import writing
+from nmcil.training.editing import take_table
 
 MLP = {"backbone": "mlp", "width": 64, "time_steps": 1, "max_spikes": 7, "epochs": 4, "learning_rate": 0.01}
 
@@ -119,9 +122,7 @@ def test_a_class_without_test_samples_is_measured_with_each_left_out(run, tmp_pa
 
 def test_the_space_outlives_updates_that_keep_the_backbone(tmp_path):
     def space(run):
-        return nmcil.measuring.models.open_model(
-            nmcil.export(run, "c", overwrite=True)["files"][0]["path"]
-        ).prototypes.space.id
+        return open_model(nmcil.export(run, "c", overwrite=True)["files"][0]["path"]).prototypes.space.id
 
     run = train_tiny(tmp_path, stripes(range(4)), method="ridge", tasks=1, memory=100, **MLP)
     first = space(run)
@@ -144,3 +145,53 @@ def test_classes_too_alike_and_a_stray_sample_are_named(run, tmp_path, caplog):
     alike, odd = caplog.messages
     assert "too alike" in alike and "'double' and 'twin'." in alike
     assert odd.count(".png") == 1 and "single/6.png" in odd
+
+
+@pytest.mark.parametrize("method", ["ridge", "icarl"])
+def test_a_class_that_came_without_samples_outlives_later_tasks(tmp_path, method):
+    run = train_tiny(tmp_path, stripes(range(4)), method=method, tasks=1, memory=100, **MLP)
+    row = nmcil.learn(run, few([7]), quiet=True).prototypes().table[4:]
+    run = take_table(nmcil.undo(run), ["lamp"], row)
+    with pytest.raises(nmcil.InputError, match="'lamp' and 'Lamp'"):
+        take_table(run, ["Lamp"], row)
+    with pytest.raises(nmcil.InputError, match="kept none of 1"):
+        nmcil.learn(run, stripes([8]), method=method, quiet=True)
+    assert nmcil.learn(run, stripes([8]), quiet=True).prototypes().table[4:5] == row
+
+
+def test_other_things_count_for_classes_that_are_learnt_later_and_whenever_they_are_given(tmp_path):
+    (x, _), (more, _) = few([9], 20), few([10], 20)
+    np.save(other := tmp_path / "other.npy", x)
+    run = train_tiny(tmp_path / "run", stripes(range(4)), tasks=1, memory=100, background=other, **MLP)
+    run = nmcil.learn(run, few([7]), quiet=True)
+    assert not any(known for name, known, _ in said(run, x) if name == "7")
+    rows = len(run.prototypes().space.background)
+    assert rows > 16  # which is what the made-up ones take
+    np.save(other, more)
+    run = nmcil.learn(run, few([8]), background=other, quiet=True)
+    assert len(run.background()) == 40 and len(run.prototypes().space.background) > rows
+
+
+def test_a_run_that_stored_no_threshold_exports_the_one_that_it_predicts_with(run):
+    manifest = run.manifest
+    expected, manifest["tasks"][-1]["results"]["known_threshold"] = (
+        manifest["tasks"][-1]["results"]["known_threshold"],
+        None,
+    )
+    with writing(run.path) as writer:
+        writer.commit(manifest)
+    assert open_model(nmcil.export(run.path, "nir")["files"][0]["path"]).known_threshold == pytest.approx(
+        expected
+    )
+
+
+def test_a_run_resumes_with_its_own_number_of_made_up_samples(run):
+    settings = {name: value for name, value in (TINY | MLP).items() if name != "background_samples"}
+    nmcil.train(
+        data=stripes(range(5)),
+        out=run.path,
+        resume=True,
+        quiet=True,
+        **settings | {"tasks": 1, "memory": 100},
+    )
+    assert nmcil.Run(run.path).manifest == run.manifest
