@@ -143,7 +143,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=Path, nargs="+", required=True)
     parser.add_argument("--aligned", type=Path, required=True, help="from benchmarks.words.align")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--steps", type=int, default=15_000)
     parser.add_argument("--rate", type=float, default=6e-3)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,7 @@ from nmcil.methods.space import with_background
 
 WINDOW = 46  # steps of noise that make a point of the background
 # Chosen on the tuning split of the streams in benchmarks/listening.
-THRESHOLDS = {"typical": 0.7, "floor": 0.62, "share": 0.1}
+THRESHOLDS = {"typical": 0.7, "floor": 0.64, "share": 0.05}
 
 
 def as_graph(backbone: Backbone) -> Graph:
