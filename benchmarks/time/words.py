@@ -22,6 +22,7 @@ PLENTIFUL = 300  # clips of a word
 SOUND = {"sample_rate": 16000, "bands": 32, "frames": 50}
 PRESETS = "delayed", "recurrent"
 FOUR_TASKS = {"tasks": 4, "first_task_classes": 5}
+TASK_EPOCHS = {"delayed": 10, "recurrent": 15}  # fewer than the presets', to save time
 METHODS = {"joint": {"tasks": 1}, "alade": FOUR_TASKS, "bdt-smt": FOUR_TASKS | {"method": "bdt-smt"}}
 
 
@@ -54,6 +55,8 @@ def accuracy_in_a_stream(run):
 def spiking(data, seed, preset, method, **changes):
     """The weights, and the accuracies from rest and in a stream."""
     settings = METHODS[method] | {"validation_per_class": 0}
+    if method != "joint":
+        settings["epochs"] = TASK_EPOCHS[preset]
     with TemporaryDirectory() as out:
         run = nmcil.train(preset, data=data, out=out, seed=seed, quiet=True, **settings | changes)
         return run.network().weight_count(), run.metrics["tasks"][-1]["accuracy"], accuracy_in_a_stream(run)

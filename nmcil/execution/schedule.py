@@ -171,6 +171,7 @@ def _fire(
     if state is None:
         return fire(neurons, drive, steps, None, feedback)
     held = torch.cat([_held(state, name, rows, drive.x) for name, rows in zip(names, (2, 1), strict=False)])
+    held = held.contiguous()  # the kernel writes into it
     spikes = fire(neurons, drive, steps, held, feedback)
     state.update(zip(names, held.split(2), strict=True))
     return spikes

@@ -60,9 +60,7 @@ class _FusedNeurons(torch.autograd.Function):
         steps: int,
         state: Tensor | None,
     ) -> Tensor:
-        if (
-            feedback is not None
-        ):  # the kernel adds the loop's current, so the backward pass need not repeat it
+        if feedback is not None:  # the kernel adds the loop's current, which the backward pass then has
             shortcut = (
                 x.new_zeros(x.shape) if shortcut is None else shortcut.to(x.dtype, copy=True).contiguous()
             )
@@ -96,13 +94,8 @@ class _FusedNeurons(torch.autograd.Function):
         wants_shortcut, wants_feedback, *wants_decays = ctx.needs_input_grad[4:8]
         parts, current_grad = part_count(2 * spike_grad.numel()), x.new_empty(x.shape)
         sums = np.zeros((parts, 4 if any(wants_decays) else 2, ctx.constants[0].shape[1]), np.float32)
-        arrays = (
-            flat(x),
-            flat(shortcut),
-            *ctx.constants,
-            _flat(ctx.start),
-            _in_blocks(feedback, transposed=True),
-        )
+        loop = _flat(ctx.start), _in_blocks(feedback, transposed=True)
+        arrays = flat(x), flat(shortcut), *ctx.constants, *loop
         ctx.kernels.fire_backward(parts, *arrays, flat(spike_grad), flat(current_grad), sums)
 
         feedback_grad = None
@@ -122,18 +115,8 @@ class _FusedNeurons(torch.autograd.Function):
             x_grad = x.new_empty(x.shape) if wants_shortcut else current_grad
             gain_grad = ctx.statistics.backward(current_grad, x, ctx.scale, sums, x_grad)
         bias_grad, shortcut_grad = torch.from_numpy(sums[0]).float(), current_grad if wants_shortcut else None
-        return (
-            x_grad,
-            bias_grad,
-            gain_grad,
-            None,
-            shortcut_grad,
-            feedback_grad,
-            *decay_grads,
-            None,
-            None,
-            None,
-        )
+        drive_grads = x_grad, bias_grad, gain_grad, None, shortcut_grad
+        return *drive_grads, feedback_grad, *decay_grads, None, None, None
 
 
 def _tiled(tile: int, shape: torch.Size, *constants: Tensor | np.ndarray | float) -> np.ndarray:

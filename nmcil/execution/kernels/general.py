@@ -20,11 +20,20 @@ SCALE, SHIFT, DECAY, SYNAPTIC_DECAY, THRESHOLD, DROP = range(6)
 
 
 @njit(cache=True)
+def _clear(array: ndarray) -> None:
+    values = array.reshape(-1)  # a plain loop vectorises, which numba's slices do not
+    for i in range(len(values)):
+        values[i] = ZERO
+
+
+@njit(cache=True)
 def _begin(state: ndarray, start: int, out: ndarray) -> None:
-    for row in range(len(out)):
-        values, target = state[row, start:] if row < len(state) else state.ravel(), out[row]
-        for i in range(len(target)):
-            target[i] = values[i] if i < len(values) else ZERO
+    """Fills `out` with a tile's part of the state, and with zeros where that ends."""
+    _clear(out)
+    for row in range(min(len(state), len(out))):
+        values, target = state[row, start : start + out.shape[1]], out[row]
+        for i in range(len(values)):
+            target[i] = values[i]
 
 
 @njit(cache=True)
@@ -41,8 +50,7 @@ def _multiply(
     """Each sample of a tile through a square matrix. BLAS takes several times as long for so small a product."""
     (origins, offsets), width = places, weights.shape[1]
     for block in range(len(weights)):
-        for i in range(len(sums)):
-            sums[i] = ZERO
+        _clear(sums)
         for first in range(0, len(origins), HELD_PRODUCTS):
             add_products(sums, first, values, origins, offsets, width, weights[block])
         for sample in range(len(origins)):
@@ -159,7 +167,7 @@ def fire_backward(
             _advance(
                 x[step % len(x), start:stop], bypass, constants, rule, states[step], states[step + 1], raw
             )
-        rows[:] = ZERO
+        _clear(rows)
         for step in range(steps - 1, -1, -1):
             incoming, filtered = spike_grad[step, start:stop], states[step + 1, 0]
             old_filtered, old_membrane = states[step, 0], states[step, 1]
