@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 import nmcil
-from benchmarks.measure import print_table, spread
+from benchmarks.measure import print_table
 from export.backends.c.compiler import compile_graph
 from export.backends.c.folder import CFolder
 from export.backends.c.learning import Classes
@@ -19,8 +19,7 @@ from export.backends.c.running import Board, Host
 from export.backends.c.source import render
 from export.backends.c.writing import save_texts
 from export.model import INPUT, Conv, Dense, Graph, Neuron
-from nmcil.config.settings import Settings
-from nmcil.data import InputFormat, load_data
+from nmcil.data import InputFormat
 from nmcil.measuring.samples import choose_samples
 from nmcil.measuring.trained import Trained
 
@@ -33,8 +32,6 @@ KINDS = {"spiking": {}, "relu": {"neuron": "relu", "max_spikes": 1, "firing_pena
 # A layer gets the figure of the next larger fan-in, which is in its favour.
 CMSIS_NN = {27: 4.09, 144: 2.33, 288: 1.93, np.inf: 1.73}
 CMSIS_NN_DENSE = 1.97
-PHOTO_CLASSES = 0, 9, 20, 22, 28, 39, 40, 86  # apple, bottle, chair, clock, cup, keyboard, lamp, telephone
-SHOTS, DRAWS = 10, 5
 
 
 def train(out, preset, label, **settings):
@@ -164,81 +161,21 @@ def draw(axes, title, points):
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def networks(out):
-    """Whether each is exact, what it costs, and how near the model comes."""
-    runs = {
-        "`mnist-mcu`": train_width(out, "mnist-mcu", "spiking", 6),
-        "`nmnist-mcu`": train_width(out, "nmnist-mcu", "spiking", 64),
-        "`photos-small`": train(out, "photos-small", "eight", data=photos(out)),
-        "`digits`": train(out, "digits", "resnet"),
-        "`sounds`": train(out, "sounds", "fsdd", data="fsdd"),
-    }
-    sizes = []
-    for label, run in runs.items():
-        trained, verified = Trained(run, bits=8), nmcil.verify(folder_of(run), run)
-        real, modelled = costs(trained), costs(trained, measure=False)
-        errors = [
-            f"{modelled[key] / real[key] - 1:+.1%}" for key in ("instructions", "flash_bytes", "ram_bytes")
-        ]
-        identical = [each["samples"] * each["identical"] for each in verified["consumers"].values()]
-        figures = (
-            f"{real['instructions']:,}",
-            f"{real['flash_bytes'] / 1000:.1f}",
-            f"{real['ram_bytes'] / 1000:.1f}",
-        )
-        sizes.append([label, *figures, ", ".join(errors), " and ".join(map(str, identical))])
+def mnist(out):
+    """Whether the preset is exact, what it costs, and how near the model comes."""
+    run = train_width(out, "mnist-mcu", "spiking", 6)
+    trained, verified = Trained(run, bits=8), nmcil.verify(folder_of(run), run)
+    real, modelled = costs(trained), costs(trained, measure=False)
+    keys = "instructions", "flash_bytes", "ram_bytes"
+    print_table(["", "Measured", "Modelled"], [[key, f"{real[key]:,}", f"{modelled[key]:,}"] for key in keys])
     print_table(
-        [
-            "Network",
-            "Instructions",
-            "Flash (kB)",
-            "RAM (kB)",
-            "The model's errors",
-            "Identical: host, QEMU",
-        ],
-        sizes,
+        ["Build", "Samples", "Identical"],
+        [[name, each["samples"], each["identical"]] for name, each in verified["consumers"].items()],
     )
+    print(f"Accuracy {run.metrics['last_accuracy']:.2f}%")
 
 
-def photos(out):
-    """Eight classes of CIFAR-100, with 50 training photos each and 125 more to test on."""
-    if not (path := out / "photos.npz").exists():
-        arrays = np.load(Path(os.environ["NMCIL_DATA"], "cifar100.npz"))
-        x, y = arrays["x_train"], arrays["y_train"]
-        members = np.stack([np.flatnonzero(y == label)[:175] for label in PHOTO_CLASSES])
-        train, test = members[:, :50].ravel(), members[:, 50:].ravel()
-        np.savez(path, x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
-    return path
-
-
-def learning(out):
-    """The digits 8 and 9 from ten samples each, under QEMU and by `learn --method ridge`, on all test samples."""
-    run = train(out, "mnist-mcu", "eight-digits", width=8, tasks=1, classes=8)
-    data = load_data("mnist", Settings(), like=run.input)
-    (x, y), test = (data.train.x, data.train.y), data.test
-    board, rows = Board(folder_of(run)), []
-    for seed in range(DRAWS):
-        random = np.random.default_rng(seed)
-        shots = np.stack(
-            [random.choice(np.flatnonzero(y == digit), SHOTS, replace=False) for digit in (8, 9)]
-        )
-        right = board.run(test.x, list(x[shots])).logits.argmax(1) == test.y
-        with TemporaryDirectory() as place:
-            copy, new = shutil.copytree(run.path, Path(place, "run")), test.y >= 8
-            samples = {
-                "x_train": x[shots.ravel()],
-                "y_train": y[shots.ravel()],
-                "x_test": test.x[new],
-                "y_test": test.y[new],
-            }
-            np.savez(Path(place, "new.npz"), **samples)
-            nmcil.learn(copy, data=Path(place, "new.npz"), method="ridge", quiet=True)
-            ridge = nmcil.Run(copy).metrics["tasks"][-1]
-        rows.append([100 * right.mean(), 100 * right[new].mean(), ridge["accuracy"], ridge["new_accuracy"]])
-    print_table(["Device", "On 8 and 9", "Ridge", "On 8 and 9"], [map(spread, np.transpose(rows).tolist())])
-
-
-TABLES = {table.__name__: table for table in (kernel, race, networks, learning)}
+TABLES = {table.__name__: table for table in (kernel, race, mnist)}
 
 
 def main():
