@@ -65,8 +65,8 @@ def costs_of(program: Program, model: Model, raw: np.ndarray, measure: bool) -> 
         "approximations": program.approximations,
     }
     if program.streaming:
-        binning = model.input and model.input.binning
-        seconds = binning.bin_width if binning else None if model.input else model.dt
+        form = model.input
+        seconds = model.dt if form is None else form.binning.bin_width if form.binning else None  # a step
         costs["instructions_per_second"] = (
             round(costs["instructions"] / steps / seconds) if seconds else figures.per_second
         )
@@ -106,9 +106,8 @@ def _listening(board: Board, form: InputFormat, samples: np.ndarray, stages: lis
 def _busy_stream(form: InputFormat) -> np.ndarray:
     """Readings that jump about, or a buzz that comes and goes as syllables do."""
     if sensors := form.sensors:
-        values = np.random.default_rng(0).normal(
-            0, DEVIATION, (round(LISTENED_SECONDS * sensors.rate), len(sensors.gains))
-        )
+        shape = round(LISTENED_SECONDS * sensors.rate), len(sensors.gains)
+        values = np.random.default_rng(0).normal(0, DEVIATION, shape)
         return sensors.readings((values * 2**16 / sensors.gains + sensors.offsets) / sensors.scales)
     assert form.front_end
     seconds = np.arange(LISTENED_SECONDS * form.front_end.rate) / form.front_end.rate
@@ -117,7 +116,7 @@ def _busy_stream(form: InputFormat) -> np.ndarray:
 
 
 def _modelled(program: Program, model: Model, raw: np.ndarray) -> _Figures:
-    form, listening = model.input, model.metadata and model.metadata.listening
+    form, listening = model.input, model.metadata.listening if model.metadata else None
     turns = modelled.stage_turns(program, stored_values(program, model.graph, form, raw))
     flash, ram = front_end_bytes(form, clips=not listening) if form and form.front_end else (0, 0)
     stages = list(map(modelled.instructions, turns))
