@@ -16,12 +16,10 @@ from nmcil.data.pcm import pcm_pieces
 
 DATA = Path(os.environ["NMCIL_DATA"])
 WORDS = "close", "enable", "move", "next", "open"
-SECONDS = 60
 
 
-def sound(pattern, rate):
-    files = sorted(DATA.glob(pattern))[:20]
-    return np.concatenate([piece for file in files for piece in pcm_pieces(file, rate)])[: SECONDS * rate]
+def sound(files, rate):
+    return np.concatenate([piece for file in files for piece in pcm_pieces(file, rate)])
 
 
 def words(out):
@@ -31,10 +29,10 @@ def words(out):
             shutil.copy(file, folder)
     run = train(out, "words", "five", data=out / "three-takes")
     rate = run.input.front_end.rate
-    hum = sound("noises/room/pink_noise.flac", rate)
+    hum = sound([DATA / "noises/room/pink_noise.flac"], rate)
     streams = {
-        "speech": sound("read/test/1089/*.flac", rate),
-        "washing dishes": sound("noises/room/doing_the_dishes.flac", rate),
+        "speech": sound([min(reader.iterdir()) for reader in sorted((DATA / "read/test").iterdir())], rate),
+        "washing dishes": sound([DATA / "noises/room/doing_the_dishes.flac"], rate),
         "a quiet room": np.int16(hum / hum.std() * 30),  # 60 dB below full scale
     }
     return run, rate, streams

@@ -88,9 +88,13 @@ void nmcil_tally(const nmcil_map *map, int32_t steps, uint8_t *memory, nmcil_pla
     int32_t step, position, i;
     for (step = 0; step < steps; ++step) {
         const void *const values = nmcil_values(map, memory, step);
-        for (position = 0; position < area; ++position)
-            for (i = 0; i < channels; ++i)
-                totals[i * area + position] += nmcil_load(wide, values, position * channels + i);
+        for (position = 0; position < area; ++position) {
+            const int32_t at = position * channels;
+            if (wide)
+                for (i = 0; i < channels; ++i) totals[i * area + position] += nmcil_load(1, values, at + i);
+            else
+                for (i = 0; i < channels; ++i) totals[i * area + position] += nmcil_load(0, values, at + i);
+        }
     }
 }
 
