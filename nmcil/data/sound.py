@@ -64,5 +64,10 @@ def _steps(clips: list[np.ndarray], lengths: list[int], paths: Sequence[Path], o
             f"{paths[np.argmax(loud)]} has {seconds:,.0f} s of sound, but a file is one sample. "
             "Cut it into clips of one sound each."
         )
+    if options.frames and (usual := int(np.median(lengths))) > options.frames:
+        raise InputError(
+            f"A frame of sound is 20 ms, so {options.frames} frames would cut most of these clips, which need "
+            f"{usual}. Leave frames out or raise it, or cut the clips to one sound each."
+        )
     needed = max(int(np.quantile(lengths, 0.99, method="higher")) + _TAIL, FRAMES_PER_SECOND)
     return options.frames or min(needed, round(options.clip_seconds * FRAMES_PER_SECOND))

@@ -11,24 +11,24 @@ from export.text import some_of
 from hw_sim.errors import InputError
 from nmcil.backbones.words import words
 from nmcil.config.settings import Settings
-from nmcil.data import Samples, locate
+from nmcil.data import FrontEnd, Samples, locate
 from nmcil.data.files import list_folder
 from nmcil.data.load import reading
-from nmcil.data.sound import convert_sounds
+from nmcil.data.sound import convert_sounds, sound_format
 
 LOOKED_AT = 9  # samples of a class
 
 
 def holds_speech(folder: str | Path, settings: Settings) -> bool:
     """Whether each of its folders of sounds does."""
-    groups = defaultdict(list)
+    groups, form = defaultdict(list), sound_format(FrontEnd(), settings.frames or 1)
     with reading():
         for path in list_folder(Path(locate(folder))).root.samples:
             groups[path.parent.name].append(path)
         converted = (
-            convert_sounds(name, paths[:LOOKED_AT], settings, None) for name, paths in groups.items()
+            convert_sounds(name, paths[:LOOKED_AT], settings, form) for name, paths in groups.items()
         )
-        return all(words.hears_speech(form, raw) for raw, form, _ in converted)
+        return all(words.hears_speech(form, raw) for raw, _, _ in converted)
 
 
 def require_speech(samples: Samples, names: Sequence[str], form: InputFormat) -> None:

@@ -11,7 +11,7 @@ FAMILIES = {
     "sounds": ("sounds", {"width": 4, "epochs": 6}, ["onnx"]),
     "series": ("sounds", {"width": 4, "epochs": 6}, ["onnx"]),
     "speck": ("speck", {"width": 8, "memory": 24, "frames": 3, "epochs": 20}, ["speck"]),
-    "xylo": ("xylo", {"width": 32, "memory": 24, "frames": 12, "threshold": 0.25}, ["xylo"]),
+    "xylo": ("xylo", {"width": 32, "memory": 24, "threshold": 0.25}, ["xylo"]),
 }
 
 

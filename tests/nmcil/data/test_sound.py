@@ -225,6 +225,11 @@ def test_long_and_silent_clips_are_named(tones):
     assert len(load_data(tones, DataOptions(clip_seconds=20)).account.warnings) == 1
 
 
+def test_frames_that_would_cut_most_clips_are_refused(tones):
+    with pytest.raises(InputError, match="is 20 ms, so 12 frames would cut most"):
+        load_data(tones, DataOptions(frames=12))
+
+
 def test_a_recording_of_minutes_is_no_sample_to_train_on(tones):
     save(tones / "low" / "meeting.flac", np.tile(tone(300), 250))
     with pytest.raises(InputError, match=r"meeting\.flac has 7. s of sound"):
