@@ -172,7 +172,7 @@ def firmware(options):
         (run.class_names()[d.label], round(d.start * step, 3), round(d.end * step, 3))
         for d in board.detections
     ]
-    per_second = sum(board.instructions.values()) * RATE / len(piece.readings)
+    per_second = board.instructions.sum() * RATE / len(piece.readings)
     figures = [
         f"{per_second:,.0f}",
         board.flash_bytes,
