@@ -80,19 +80,17 @@ def read_times(
 
     A clock of unknown unit is taken in the one that comes nearest to `rate`, or else to tens of rows a second.
     """
-    found = []
+    found, errors = [], []
     for column in clocks:
-        if is_stamp(table, column):
-            found.append(_stamps(table, column))
-            continue
-        values = table.numbers(column)
-        name = table.names[column] if table.names else ""
-        if (step := abs(period(values))) and (known := _SECONDS.get(unit or "") or _unit(name, values, step)):
-            found.append(values * known)
-        elif step and (np.diff(values[_LOOKED_AT]) > 1).mean() + (values[_LOOKED_AT] % 1).any() > 0.1:
-            found.append(values / 1000 ** max(round(math.log(step * (rate or 30), 1000)), 0))
-    found = [times for times in found if period(times)]
-    times = max(found, key=lambda times: np.count_nonzero(np.diff(times[_LOOKED_AT])), default=None)
+        try:
+            found.append(_seconds(table, column, unit, rate))
+        except InputError as error:  # which matters only if no other clock will do
+            errors.append(error)
+    usable = [(counts, times) for counts, times in found if times is not None and period(times)]
+    if errors and not usable:
+        raise errors[0]
+    usable.sort(key=lambda each: (each[0], -np.count_nonzero(np.diff(each[1][_LOOKED_AT]))))
+    times = usable[0][1] if usable else None
     if times is not None:
         is_back = np.diff(times) * period(times) < 0
         if (
@@ -104,6 +102,21 @@ def read_times(
                 f"Time runs backwards at line {line} of {table.path}. Sort the rows, oldest first."
             )
     return times
+
+
+def _seconds(
+    table: Table, column: int, unit: str | None, rate: float | None
+) -> tuple[bool, np.ndarray | None]:
+    """Whether the column merely counts, and its times if it has a unit."""
+    if is_stamp(table, column):
+        return False, _stamps(table, column)
+    values = table.numbers(column)
+    start, step = values[_LOOKED_AT], abs(period(values))
+    counts = not (start % 1).any() and (np.diff(start) > 1).sum() <= len(start) / 10
+    known = _SECONDS.get(unit or "") or _unit(table.names[column] if table.names else "", values, step)
+    if known or counts or not step:
+        return counts, values * known if known else None
+    return False, values / 1000 ** max(round(math.log(step * (rate or 30), 1000)), 0)
 
 
 def _unit(name: str, values: np.ndarray, step: float) -> float | None:

@@ -13,9 +13,10 @@ from nmcil.data.clocks import DATE, is_clock, is_stamp
 from nmcil.data.dialect import BLANKS, is_numeric
 from nmcil.data.labels import class_key, clean_name
 from nmcil.data.tables import Table
-from nmcil.data.takes import sensor_name
+from nmcil.data.takes import names_a_sensor, sensor_name
 
 _LABEL = r"(.*[\W_])?(label|class|activity|gesture|annotation|target|action)s?([\W_]?(name|id))?"
+_NUMBERED_LABEL = r"(label|class|activity|gesture)([\W_]?id)?"
 
 
 class Labels(NamedTuple):
@@ -48,8 +49,10 @@ class Column:
         return values if self.rows is None else np.where(self.rows, values, np.nan)
 
 
-def sort_columns(table: Table, label_column: str | None) -> tuple[list[Column], Labels | None]:
-    """`label_column` is the setting: a name, "" for none, or None to look for one."""
+def sort_columns(
+    table: Table, label_column: str | None, channels: Sequence[str] = ()
+) -> tuple[list[Column], Labels | None]:
+    """`label_column` is the setting: a name, "" for none, or None to look for one. `channels` are no labels."""
     names = table.names or [""] * len(table.columns)
     columns, labels, sensors = [], list[Labels](), None
     for index, name in enumerate(names):
@@ -57,19 +60,20 @@ def sort_columns(table: Table, label_column: str | None) -> tuple[list[Column], 
         is_date = bool(cells and re.fullmatch(DATE, cells[0]))
         is_text = 2 * sum(map(_has_reading, cells)) <= len(cells) and not is_stamp(table, index)
         is_chosen = bool(label_column) and name == str(label_column).strip().casefold()
-        is_named = bool(re.fullmatch(_LABEL, name))
+        is_named = bool(re.fullmatch(_LABEL if is_text else _NUMBERED_LABEL, name))
+        is_named &= label_column is None and name not in channels
+        is_named &= is_text or all(re.fullmatch(r"-?\d+([.,]0+)?", cell) for cell in cells)
         if is_chosen or is_text or is_named:
             found = _labels(table, index, name, is_chosen or is_named)
-            changes = np.mean(found.codes != np.roll(found.codes, 1))
-            if (
+            if _are_sensors(found):
+                sensors = found
+            elif (
                 is_chosen
-                or (changes < 0.2 and len(found.names) < 1000)
+                or np.mean(found.codes != np.roll(found.codes, 1)) < 0.2
                 or (is_named and len(found.codes) < 20)
             ):
                 labels += [found] if is_chosen or label_column is None else []
                 continue
-            if is_text and 1 < len(found.names) <= min(12, len(found.codes) / 8) and found.codes.min() == 0:
-                sensors = found
         if not (is_text or is_date):
             columns.append(Column(table, index, name, sensor_name(table.path), is_clock(table, index)))
     if sensors:
@@ -80,6 +84,21 @@ def sort_columns(table: Table, label_column: str | None) -> tuple[list[Column], 
             if not column.is_clock
         ]
     return columns, max(labels, key=_likelihood, default=None)
+
+
+def _are_sensors(column: Labels) -> bool:
+    """Whether it says which sensor each row is from: by such names, or by a few that keep taking turns."""
+    if (
+        column.is_sure
+        or not 1 < len(column.names) <= min(12, len(column.codes) / 8)
+        or column.codes.min() < 0
+    ):
+        return False
+    return (
+        column.column == "sensor"
+        or all(map(names_a_sensor, column.names))
+        or np.mean(np.diff(column.codes) != 0) >= 0.2
+    )
 
 
 def _has_reading(cell: str) -> bool:

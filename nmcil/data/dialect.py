@@ -45,6 +45,10 @@ class Dialect:
         some = [re.sub(_MONITOR_STAMP, "", line) for line in some] if self._has_stamps else some
         self._keys = mode(tuple(key.casefold() for _, key in re.findall(_KEY, line)) for line in some)
         some = [re.sub(_KEY, r"\1", line) for line in some] if self._keys else some
+        self._has_ends = mode(
+            line.endswith(";") and line.count(";") == 1 for line in some
+        )  # as WISDM's rows do
+        some = [line.removesuffix(";") for line in some] if self._has_ends else some
         self._separator = mode(next((mark for mark in "\t;|," if mark in line), " ") for line in some)
         fix = "Give a row a step and a column a channel."
         check_limit(path, some[0].count(self._separator) + 1, MAX_COLUMNS, "columns", fix)
@@ -122,7 +126,7 @@ class Dialect:
             lines = pc.replace_substring_regex(lines, _MONITOR_STAMP, f'"\\1"{self._separator}')
         if self._keys:
             lines = pc.replace_substring_regex(lines, _KEY, r"\1")
-        return pc.ascii_trim(lines, " ")
+        return pc.ascii_trim(pc.ascii_rtrim(lines, ";") if self._has_ends else lines, " ")
 
     def _cells(self, line: str) -> list[str]:
         row = next(csv.reader([line.strip(" ")], delimiter=self._separator, skipinitialspace=True))

@@ -40,7 +40,7 @@ def read_folder(
         path /= SPIKINGJELLY_EVENTS
     listing = list_folder(path, like)
     root = listing.root
-    if logs and (source := _loose_logs(root, test_only)):
+    if logs and (source := _loose_logs(root, test_only, is_new=like is None)):
         return replace(source, notes=tuple(listing.notes([path.parent])))
     if like and len(root.folders) < 2 and 2 * len(root.own_samples) > len(root.samples):
         source = _unsplit(root, {clean_name(root.name): root.samples}, test_only)
@@ -71,19 +71,20 @@ def read_folder(
     return replace(source, notes=(*notes, *listing.notes([home.path for home in homes])))
 
 
-def _loose_logs(root: Folder, test_only: bool) -> Source | None:
-    """Logs that lie directly in the folder or in its train and test folders, as files or as a folder for each take."""
+def _loose_logs(root: Folder, test_only: bool, is_new: bool) -> Source | None:
+    """Logs that lie directly in the folder, or in its train and test folders.
 
-    def is_loose(folder: Folder) -> bool:
-        takes = (group_takes(child.samples) for child in folder.folders)
-        are_takes = all(len(own) == 1 and len(own[0]) > 1 for own in takes)
-        return are_takes or (len(folder.folders) < 2 and 2 * len(folder.own_samples) > len(folder.samples))
-
+    For a network that is trained, so do takes in folders with a number or a date in their names.
+    """
+    numbered = [child for child in root.folders if re.search(r"\d", child.name) and not child.folders]
+    takes = [group_takes(child.samples) for child in numbered]
+    are_takes = not is_new and numbered == root.folders and all(len(own) == 1 < len(own[0]) for own in takes)
+    is_loose = are_takes or (len(root.folders) < 2 and 2 * len(root.own_samples) > len(root.samples))
     name, splits = clean_name(root.name), [_TRAIN, _TEST]
     train, test = ([folder for folder in root.folders if _words(folder) & {*words}] for words in splits)
     if train and test and not any(folder.folders for folder in train + test):
         return _split_source(root, {name: train[0].samples}, {name: test[0].samples}, test_only)
-    return _unsplit(root, {name: root.samples}, test_only) if root.entries and is_loose(root) else None
+    return _unsplit(root, {name: root.samples}, test_only) if root.entries and is_loose else None
 
 
 def _words(folder: Folder) -> set[str]:

@@ -16,6 +16,7 @@ from nmcil.data.account import log_warnings
 from nmcil.data.arrays import as_array
 from nmcil.data.checks import check_samples, unlike_training
 from nmcil.data.convert import common_family, convert_arrays, convert_files, family_of
+from nmcil.data.decoding import no_sound
 from nmcil.data.event_tables import is_recording
 from nmcil.data.files import check_readable, list_folder
 from nmcil.data.layout import check_shape
@@ -77,8 +78,11 @@ def read_background(inputs: Any, like: InputFormat) -> np.ndarray:
     steps, clips, parts = like.sample_shape[0], [], []
     with reading():
         for file in [file for path in given for file in files_in(Path(path).expanduser(), like)]:
-            pieces = map(SoundStream(like.front_end).push, pcm_pieces(file, like.front_end.rate))
-            if (count := len(frames := np.concatenate(list(pieces))) // steps) < 2:
+            if not (
+                pieces := list(map(SoundStream(like.front_end).push, pcm_pieces(file, like.front_end.rate)))
+            ):
+                raise no_sound(file)
+            if (count := len(frames := np.concatenate(pieces)) // steps) < 2:
                 clips.append(file)
             else:
                 parts.append(frames[: count * steps].reshape(count, *like.sample_shape))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from export.model.format import InputFormat
 from export.text import counted
@@ -65,6 +66,7 @@ def read_logs(
     chosen = options.series_channels and tuple(name.strip().casefold() for name in options.series_channels)
     names, notes = (like.channels, []) if like else (chosen, []) if chosen else _survey(takes, options)
     logs = [_read(take, names, options, like) for take in track(takes, "Reading logs")]
+    pa.default_memory_pool().release_unused()  # the text
     if not (like or chosen or options.encoding == "events"):
         logs, more = _without_labels(logs)
         notes += more
@@ -117,7 +119,10 @@ def _survey(takes: Sequence[Take], options: DataOptions) -> tuple[tuple[str, ...
 
 
 def _read(take: Take, names: tuple[str, ...] | None, options: DataOptions, like: InputFormat | None) -> Log:
-    where, found = take_name(take), [sort_columns(table, options.label_column) for table in _tables(take)]
+    where, found = (
+        take_name(take),
+        [sort_columns(table, options.label_column, names or ()) for table in _tables(take)],
+    )
     columns = [column for own, _ in found for column in own]
     if names:
         chosen = find_channels(where, columns, names)

@@ -11,7 +11,7 @@ from export.model.format import MAX_SIDE, InputFormat
 from export.model.sensors import DEVIATION, LEVEL_STEP, ZERO, Sensors
 from export.text import counted
 from hw_sim.errors import InputError
-from nmcil.data.account import Note, cutting
+from nmcil.data.account import Note, cutting, log_warnings
 from nmcil.data.layout import check_values
 from nmcil.data.limits import check_limit, check_memory
 from nmcil.data.logs import Log
@@ -45,10 +45,8 @@ def whole(log: Log, period: float | None) -> Stretch:
         rate = 1000 ** round(math.log(rate * period, 1000)) / period
     found = stretches(log, rate)
     if rate and 1.1 * sum(len(each.values) for each in found) + 1 < abs(times[-1] - times[0]) * rate:
-        raise InputError(
-            f"{log.name} has a hole before {found[-1].start:.4g} s, but is one sample. Cut it there, or train the "
-            "preset motion."
-        )
+        text = f"{log.name} has a hole before {found[-1].start:.4g} s, but is one sample."
+        log_warnings([Note(f"{text} The preset motion breaks logs at their holes.", True)])
     is_near = not (rate and log.rate) or max(rate / log.rate, log.rate / rate) <= _SAME_PERIOD
     if is_near and times[0] <= times[-1] and all(channel.times is times for channel in log.channels):
         return replace(found[0], values=np.stack([channel.values for channel in log.channels], axis=1))

@@ -34,9 +34,8 @@ class Table:
 
     def some(self, column: int) -> list[str]:
         """A few cells from all over the column, none of them blank."""
-        cells = self.columns[column].filter(pc.not_equal(self.columns[column], ""))
-        some = cells.take(np.arange(0, len(cells), 1 + len(cells) // 32)).to_pylist()
-        return [cell for cell in some if cell.casefold() not in BLANKS]
+        cells = self.columns[column].filter(pc.invert(_are_blank(self.columns[column])))
+        return cells.take(np.arange(0, len(cells), 1 + len(cells) // 32)).to_pylist()
 
     def is_all_numbers(self) -> bool:
         """Whether a text file is a log: many rows, in which all columns but a label's hold numbers."""
@@ -60,8 +59,7 @@ class Table:
         values = self.floats(column)
         odd = np.flatnonzero(~np.isfinite(values))
         if allow_blanks and len(odd):
-            is_blank = pc.is_in(pc.utf8_lower(self.columns[column].take(odd)), pa.array(BLANKS))
-            odd = odd[~is_blank.to_numpy()]
+            odd = odd[~_are_blank(self.columns[column].take(odd)).to_numpy()]
         if len(odd):
             raise self.odd_cell(column, int(odd[0]), "a plain, finite number. Write numbers as in -1234.5")
         return values
@@ -123,6 +121,10 @@ def _blocks(path: Path, size: int) -> Iterator[tuple[str, int]]:
             # A terminal leaves colour codes, and a memory card zeros.
             yield re.sub("\0|\x1b\\[[0-9;]*m", "", text) if "\0" in text or "\x1b" in text else text, before
             before += text.count("\n")
+
+
+def _are_blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.is_in(pc.ascii_lower(cells), pa.array(BLANKS))
 
 
 def _floats(cells: pa.ChunkedArray) -> np.ndarray:

@@ -40,6 +40,10 @@ def take_name(take: Take) -> str:
     return str(take[0].parent if is_folder else take[0])
 
 
+def names_a_sensor(text: str) -> bool:
+    return any(map(_SENSOR.fullmatch, re.findall(r"[a-z]+", text.casefold())))
+
+
 def sensor_name(path: Path) -> str:
     return " ".join(list(filter(_SENSOR.fullmatch, _words(path))) or _words(path))
 

@@ -86,6 +86,10 @@ LOGGERS = {
     ),
     "title and units": f"Walk on 3 May,,,\nRate,50,,\n\n{HEADER}\ns,m/s²,m/s²,m/s²\n{BODY}",
     "colours and zeros": CLEAN.replace("\n", "\x1b[0m\n\x1b[0;32m") + "\0" * 99,
+    "a clock that starts late": log(
+        "gps_time,ms,ax,ay,az", lambda t, *xyz: f"{clock(t) * int(t > 1)},{plain(1000 * t, *xyz)}"
+    ),
+    "rows that end in a semicolon": HEADER + "\n" + BODY.replace("\n", ";\n"),
     "numpy's header": f"# {CLEAN}",
     "serial monitor": log(
         "09:00:00.000 -> ax,ay,az", lambda t, x, y, z: f"{clock(t // 0.05 * 0.05)} -> {x},{y},{z}"
@@ -285,6 +289,45 @@ def test_a_number_that_follows_the_label_is_not_learnt(tmp_path):
     rows = [f"{i / 50},{np.sin(i):.3f},{(7, 2, 5)[i // 500]},{'abc'[i // 500]}\n" for i in range(1500)]
     data = load_data(put(tmp_path / "log.csv", "time,ax,code,label\n" + "".join(rows)), STREAM)
     assert data.input.channels == ("ax",) and "'code'" in data.account.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["monday/{sensor}.csv", "{sensor}.csv"])
+def test_one_take_a_class_is_still_several_classes(tmp_path, name):
+    for label, hertz in {"slow": 1, "fast": 2}.items():
+        for sensor in "Accelerometer", "Gyroscope":
+            put(tmp_path / label / name.format(sensor=sensor), log(HEADER, plain, hertz=hertz))
+    _, names, form = load_test_data(tmp_path, STREAM)
+    assert names == load_test_data(tmp_path, like=form)[1] == ["fast", "slow"]
+
+
+def test_sensors_that_come_in_batches_and_channels_with_gaps_are_found(tmp_path):
+    lines = BODY.splitlines()
+    batches = [
+        f"{kind},{line}" for i in range(0, ROWS, 10) for kind in ("ACC", "GYRO") for line in lines[i : i + 10]
+    ]
+    halves = log("t,ax,ay", lambda t, x, y, z: f"{t},{x},{y if round(50 * t) % 2 else 'NaN'}", TIMES[:60])
+    for folder, text, count in ("a", "\n".join([f"kind,{HEADER}", *batches]), 6), ("b", halves, 2):
+        for label in "one", "two":
+            put(tmp_path / folder / label / "1.csv", text)
+        assert load_test_data(tmp_path / folder, STREAM)[2].channel_count == count
+
+
+def test_a_set_point_is_a_channel_and_an_index_is_no_clock(tmp_path):
+    classes(
+        tmp_path, ",time,ax,target", lambda t, x, y, z: f"{round(50 * t)},{round(1000 * t)},{x},{int(t) // 3}"
+    )
+    data = load_data(tmp_path, DataOptions(encoding="stream", time_unit="ms"))
+    assert (data.input.channels, data.input.sensors.rate) == (("ax", "target"), 50)
+    assert data.class_names == ["fast", "slow"]
+
+
+def test_a_series_that_is_one_sample_keeps_its_rows_across_a_dropout(tmp_path, caplog):
+    form, times = (
+        load_data(classes(tmp_path / "set", HEADER, plain)).input,
+        np.r_[TIMES[:100], 1 + TIMES[100:]],
+    )
+    x = read_inputs(put(tmp_path / "a.csv", log(HEADER, plain, times)), form)[1]
+    assert pytest.approx(movement(times)) == x[0, :, 0].T and "has a hole before 3 s" in caplog.text
 
 
 def test_a_long_log_is_predicted_window_by_window(tmp_path, like):
