@@ -47,6 +47,15 @@ def test_words_become_firmware_that_hears_the_new_word(real_data):
     assert [line.split()[0] for line in lines] == ["0", "2", "1", "3"]
 
 
+@needs_compiler
+def test_motion_becomes_firmware_that_follows_a_new_wearer(real_data):
+    printed = follow("docs/tutorials/motion.md")[1]
+    run = nmcil.Run("runs/moves")
+    found = [run.class_names()[int(line.split()[0])] for line in printed.splitlines()]
+    assert found == [each["class"] for each in nmcil.listen(run, "today.csv")["detections"]]
+    assert {"standing", "laying", "walking"} <= set(found) and run.metrics["last_accuracy"] > 80
+
+
 def test_gestures_are_learnt_for_speck():
     pytest.importorskip("sinabs")
     follow("docs/tutorials/speck.md")

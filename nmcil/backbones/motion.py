@@ -1,13 +1,13 @@
-"""A backbone for sensors that stream. Its memory is short, so that a new activity shows soon."""
+"""A backbone for sensors that stream.
+
+It has one layer. Deeper ones are hardly more accurate, and drop what would tell a new activity from the trained ones.
+"""
 
 from export.model import Graph
 from nmcil.backbones.builder import Builder
 
-SPACINGS = 1, 2, 3  # steps between a layer's three taps, so that the last layer sees 13 frames
+DELAYS = 0, 1, 2, 3, 5, 7
 
 
 def motion(net: Builder) -> Graph:
-    x = net.input
-    for spacing in SPACINGS:
-        x = net.neurons(net.taps(x, net.settings.width, (0, spacing, 2 * spacing)))
-    return net.output(x)
+    return net.output(net.neurons(net.taps(net.input, net.settings.width, DELAYS)))

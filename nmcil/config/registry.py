@@ -21,6 +21,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "er-ace": ("er_ace:AsymmetricReplay", {}),
     "derpp": ("derpp:DarkReplay", {}),
     "icarl": ("icarl:Icarl", {}),
+    "rehearsal": ("rehearsal:Rehearsal", {}),
     "ridge": ("ridge:Ridge", {}),
     "prototypes": ("prototypes:NearestMean", {}),
     "finetune": ("finetune:Finetune", {}),

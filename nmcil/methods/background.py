@@ -2,9 +2,10 @@
 
 import numpy as np
 import scipy.ndimage
+from scipy.spatial.distance import cdist
 
 from export.model.format import InputFormat
-from export.model.sensors import DEVIATION, LEVEL_STEP, ZERO, Sensors
+from export.model.sensors import DEVIATION, KNEE, LEVEL_STEP, ZERO, Sensors
 from nmcil.data import Samples
 from nmcil.data.sound import sound_sample
 
@@ -12,6 +13,7 @@ Random = np.random.Generator
 FULL_SCALE = 2**15 - 1
 LIKE, LIKE_IN_EACH = 1, 2.5  # deviations from a class's statistics: as a root mean square, and the largest
 FOR_THRESHOLD = 256
+OTHER_MOVEMENT, COMPARED = 0.8, 2000  # octaves from the nearest of so many samples, as a root mean square
 DESCRIBED = 100  # samples of a class
 
 
@@ -45,12 +47,44 @@ def made_up_for_threshold(form: InputFormat, kept: Samples, learnt: int, held_ou
 
 def unlike(form: InputFormat, nothing: np.ndarray, samples: Samples) -> np.ndarray:
     """Those that resemble no class, for a class may itself be silence, or a sensor at rest."""
+    if form.sensors:
+        some = samples.x[:: 1 + len(samples) // COMPARED]
+        return nothing[cdist(_movements(form, nothing), _movements(form, some)).min(1) > OTHER_MOVEMENT]
     stays, theirs = np.ones(len(nothing), bool), _statistics(form, nothing)
     for label in np.unique(samples.y):
         own = _statistics(form, samples.x[np.flatnonzero(samples.y == label)[:DESCRIBED]])
         distances = np.abs(theirs - own.mean(0)) / (own.std(0) + 0.05 * theirs.std(0) + 1e-9)
         stays &= (np.square(distances).mean(1) > LIKE**2) | (distances.max(1) > LIKE_IN_EACH)
     return nothing[stays]
+
+
+def around_gestures(form: InputFormat, samples: Samples) -> np.ndarray:
+    """What a window holds before and after a gesture: under half of it, or only rest. None unless most are gestures.
+
+    The second half of a move to the left is much like the first half of one to the right.
+    """
+    if not form.sensors:
+        return samples.x[:0]
+    raw, steps = samples.x[:: 1 + len(samples) // COMPARED], samples.x.shape[1]
+    sizes = raw[..., form.channel_count :].astype(float)
+    is_gesture = sizes[:, [0, -1]].mean((1, 2)) + KNEE / 2 < sizes.mean((1, 2))  # it starts and ends quietly
+    if is_gesture.mean() < 0.5:
+        return samples.x[:0]
+    random, raw = np.random.default_rng(0), raw[is_gesture].repeat(8, axis=0)
+    shifts = random.uniform(0.45, 1.2, (len(raw), 1)) * random.choice([-steps, steps], (len(raw), 1))
+    times = np.rint(np.arange(steps) + shifts).astype(int)
+    quietest = np.argsort(raw[..., form.channel_count :].sum(2), axis=1)[:, :2]
+    rest = np.take_along_axis(quietest, random.integers(quietest.shape[1], size=times.shape), 1)
+    is_inside = (times > 0) & (times < steps - 1)
+    moved = np.take_along_axis(raw, np.where(is_inside, times, rest)[:, :, None], 1)
+    is_part = is_inside.sum(1) > steps / 4
+    return np.concatenate([moved[is_part], unlike(form, moved[~is_part], samples)])
+
+
+def _movements(form: InputFormat, raw: np.ndarray) -> np.ndarray:
+    """Their mean and their largest sizes, in octaves. Levels do not count, since each wearer has another tilt."""
+    sizes = raw[..., form.channel_count :] / KNEE
+    return np.hstack([sizes.mean(1), sizes.max(1)]) / np.sqrt(2 * sizes.shape[2])
 
 
 def _statistics(form: InputFormat, raw: np.ndarray) -> np.ndarray:

@@ -78,7 +78,9 @@ class Features:
         )
         nothing = unlike(self.form, made_up(self.form, samples.x, MADE_UP), samples)
         space = with_background(space, self.points(space, nothing))
-        return space.model_copy(update={"input_step": self.form.step})
+        # The windows of one bout of an activity are all alike, and say nothing of how near the next bout will be.
+        share = 0 if self.form.sensors else space.share
+        return space.model_copy(update={"input_step": self.form.step, "share": share})
 
 
 def rounded_input(run: Run, task: int | None = None) -> InputFormat:
@@ -114,7 +116,9 @@ def prototypes_of(run: Run, task: int | None = None) -> Prototypes | None:
                 space, Features(network, run.input, space.input_step).points(space, others), OTHER_ROWS
             )
     points = Features(network, run.input, space.input_step).points(space, kept.x)
-    table = handicapped(space, Table.empty(space.dimensions).added(points, kept.y))
+    table = Table.empty(space.dimensions).added(points, kept.y)
+    if not run.input.sensors:  # whose learnt classes have the advantage of being the wearer's own
+        table = handicapped(space, table)
     return Prototypes(space=space, table=table, trained=classes)
 
 
