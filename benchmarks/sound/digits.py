@@ -6,6 +6,7 @@ With --validation, takes 5 to 14 stand in for the test clips, and the official o
 import argparse
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,9 @@ from scipy.signal import resample_poly
 
 import nmcil
 from benchmarks.measure import print_table, spread
-from nmcil.config.resolve import parse_assignments
+from nmcil.config.resolve import parse_assignments, resolve_settings
+from nmcil.data import load_data
+from nmcil.data.samples import join
 
 
 def clips():
@@ -30,9 +33,9 @@ def is_test(take):
     return take < (15 if options.validation else 5)
 
 
-def sorted_into(folder, tested=lambda speaker, take: is_test(take)):
-    for file, digit, speaker, take in clips():
-        place = folder / ("test" if tested(speaker, take) else "train") / digit
+def sorted_into(folder):
+    for file, digit, _, take in clips():
+        place = folder / ("test" if is_test(take) else "train") / digit
         place.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, place)
     return folder
@@ -84,9 +87,12 @@ def official(folder):
 
 
 def speakers(folder):
-    scores = {}
+    scores, settings = {}, resolve_settings(options.preset, parse_assignments(options.set))
+    official = load_data(sorted_into(folder / "data") if options.validation else "fsdd", settings)
+    samples = join([official.train, official.test])
     for name in sorted({speaker for _, _, speaker, _ in clips()}):
-        data = sorted_into(folder / name, lambda speaker, _, name=name: speaker == name)
+        is_left_out = np.array([f"_{name}_" in Path(file).name for file in samples.names])
+        data = replace(official, train=samples[~is_left_out], test=samples[is_left_out])
         scores[name] = train(options.preset, data, folder / f"run-{name}").metrics["last_accuracy"]
     scores["Mean"] = np.mean(list(scores.values()))
     print_table(list(scores), [[f"{each:.1f}" for each in scores.values()]])
