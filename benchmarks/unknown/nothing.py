@@ -1,4 +1,4 @@
-"""How much junk each preset calls known, in Python and in C. Needs `objects`, `noises`, `words-en` and the named sets.
+"""How much junk each preset calls known, in Python and in C. Needs `objects`, `noises`, `words-en`, `motion` and the named sets.
 
 The junk is from junk.py, with recorded room noise beside it. None of it is what training makes up.
 """
@@ -46,12 +46,20 @@ def cases(folder):
             "time_steps": 1,
         },
         "words": {"preset": "words", "data": words},
+        "motion": {"preset": "motion", "data": ROOT / "motion"},
         "sounds": {"preset": "sounds", "tasks": 1},
         "xylo": {"preset": "xylo", "tasks": 1},
     }
 
 
 def junk_for(form):
+    if sensors := form.sensors:
+        log = np.genfromtxt(min(ROOT.glob("motion/*.csv")), delimiter=",", names=True)
+        rows, length = np.column_stack([log[name] for name in form.channels]), form.frames * sensors.rows
+        kinds = junk.series(
+            2 * COUNT, rows[: len(rows) // length * length].reshape(-1, length, rows.shape[1])
+        )
+        return {kind: sensors.frames(sensors.readings(np.array(each))) for kind, each in kinds.items()}
     if not form.front_end:
         return {
             kind: read_inputs(each, form)[1] for kind, each in junk.pictures(COUNT, form.shape[-1]).items()

@@ -10,10 +10,12 @@ from support.tiny import TINY, stripes, train_tiny
 import nmcil
 from export.backends.c.running import Board, Host
 from export.backends.c.table import read_table
+from nmcil.data import Samples
 from nmcil.measuring.models import open_model
 from nmcil.measuring.trained import Trained
 from nmcil.store.writer import writing
 from nmcil.training.editing import take_table
+from nmcil.training.likeness import doubts
 
 MLP = {"backbone": "mlp", "width": 64, "time_steps": 1, "max_spikes": 7, "epochs": 4, "learning_rate": 0.01}
 
@@ -134,17 +136,27 @@ def test_the_space_outlives_updates_that_keep_the_backbone(tmp_path):
     assert space(solved) == first
 
 
-def test_classes_too_alike_and_a_stray_sample_are_named(run, tmp_path, caplog):
+def test_classes_too_alike_are_named(run, tmp_path, caplog):
     (x, _), (other, _) = few([7], 12), few([8], 6)
-    samples = {"twin": x[:6], "double": x[6:], "single": [*other, few([2], 50)[0][-1]]}
+    samples = {"twin": x[:6], "double": x[6:], "single": other}
     for name, images in samples.items():
         (tmp_path / "new" / name).mkdir(parents=True)
         for index, image in enumerate(images):
             Image.fromarray(image[0]).save(tmp_path / "new" / name / f"{index}.png")
     nmcil.learn(run, tmp_path / "new", quiet=True)
-    alike, odd = caplog.messages
-    assert "too alike" in alike and "'double' and 'twin'." in alike
-    assert odd.count(".png") == 1 and "single/6.png" in odd
+    (alike,) = [each for each in caplog.messages if "too alike" in each]
+    assert "'double' and 'twin'." in alike
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_only_a_sample_that_is_unlike_its_class_is_named(classes):
+    labels = np.arange(classes).repeat(6)
+    logits = 9 * np.eye(classes)[labels] + np.random.default_rng(0).normal(size=(len(labels), classes))
+    samples = Samples(labels, labels, np.array([f"{row}.png" for row in range(len(labels))], object))
+    assert doubts(logits, samples, list("abc")) == []
+    logits[4] = 0
+    (odd,) = doubts(logits, samples, list("abc"))
+    assert odd.count(".png") == 1 and " 4.png" in odd
 
 
 @pytest.mark.parametrize("method", ["ridge", "icarl"])
