@@ -1,4 +1,4 @@
-"""How much junk each preset calls known, in Python and in C. Needs `objects`, `noises`, `words-en`, `motion` and the named sets.
+"""How much junk each preset calls known, in Python and in C. Needs all sets under NMCIL_DATA.
 
 The junk is from junk.py, with recorded room noise beside it. None of it is what training makes up.
 """
