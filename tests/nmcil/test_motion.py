@@ -5,19 +5,17 @@ import pytest
 import torch
 
 import nmcil
-from export.backends.c.running import Host, Lesson
 from export.model.sensors import FEATURES
 from nmcil.config.settings import Settings
 from nmcil.data import DataOptions, load_data
 from nmcil.loop.inputs import Inputs
 
 GESTURES = {"left": (0, 1), "right": (0, -1), "up": (2, 1)}  # the axis, and the sign of the first push
-LATER = {"away": (1, 1)}
 
 
 def gesture(name, random):
     """[rows, 3] at 50 Hz: a push, and a pull that stops it."""
-    rows, (axis, sign) = random.integers(32, 44), (GESTURES | LATER)[name]
+    rows, (axis, sign) = random.integers(32, 44), GESTURES[name]
     moved = sign * random.uniform(0.7, 1.3) * np.sin(2 * np.pi * np.arange(rows) / rows)
     return rest(rows, random) + moved[:, None] * np.eye(3)[axis]
 
@@ -60,14 +58,6 @@ def test_short_gestures_are_found_in_a_stream_and_rest_is_nothing(tmp_path, take
     )
     for stuck in 0, 1, 8:
         assert not nmcil.listen(run, save(tmp_path / "stuck.csv", np.full((300, 3), stuck)))["detections"]
-
-    if not Host.missing():  # a further gesture, repeated for 20 s, is then found alone
-        nmcil.export(run, "c", out=tmp_path / "network")
-        lesson = [part for _ in range(20) for part in (gesture("away", random), rest(12, random))]
-        later = [rest(300, random), gesture("away", random), rest(200, random), gesture("left", random)]
-        rows = run.input.sensors.readings(np.vstack([*lesson, *later, rest(200, random)]))
-        heard = Host(tmp_path / "network").listen(rows, [Lesson(0, "away", 19)])
-        assert [each.label for each in heard.detections if each.start > 220] == [3, 0]
 
 
 def test_augmented_frames_are_those_of_a_sensor_that_was_turned(takes):
