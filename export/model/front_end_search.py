@@ -42,7 +42,7 @@ def find_sound(front_end: FrontEnd, levels: np.ndarray, reach: int) -> np.ndarra
             stream.normalise(np.resize(room, (3 * NOISE_FRAMES, front_end.bands)))
     frames = stream.normalise(levels)
 
-    is_heard = frames.any(1)
+    is_heard = frames.max(1) > 0
     is_loud = (_lasting(levels * is_heard[:, None]) > max(top - FAINT_BELOW, 0)).tolist()
     first = last = centre
     for step in range(centre, len(frames)):

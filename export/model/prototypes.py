@@ -77,7 +77,7 @@ class Space(_Arrays):
         """From a projection [dimensions, features] in floats, and the features of one step that become its centre."""
         whole = np.rint(projection * 127 / np.abs(projection).max()).astype(int)
         centre = np.rint(whole @ np.ldexp(mean, -exponent)).astype(int)
-        plain = {"background": [], "typical": ONE // 2, "floor": ONE // 2, "share": 0}
+        plain: dict[str, Any] = {"background": [], "typical": ONE // 2, "floor": ONE // 2, "share": 0}
         return cls(projection=whole, centre=centre, exponent=exponent, **plain | fields)
 
     @property

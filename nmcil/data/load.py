@@ -67,7 +67,7 @@ def load_data(
 
 def _background(found: Source, train: Samples, form: InputFormat) -> np.ndarray | None:
     """From the logs that are trained on."""
-    names = train.names if found.background and train.names is not None else []
+    names: list[str] = list(train.names) if found.background and train.names is not None else []
     logs = {*names, *(name.rpartition(" at ")[0] for name in names)}
     windows = [window for window in found.background if window.name in logs]
     return convert_series(windows, form).x if windows else None

@@ -61,7 +61,7 @@ def _steps(clips: list[np.ndarray], lengths: list[int], paths: Sequence[Path], o
     loud = [np.sum(levels.max(1) > levels.max() - FAINT_BELOW) for levels in clips]
     if (seconds := max(loud) / FRAMES_PER_SECOND) > _LONGEST_SECONDS:
         raise InputError(
-            f"{paths[np.argmax(loud)]} has {seconds:,.0f} s of sound, but a file is one sample. "
+            f"{paths[int(np.argmax(loud))]} has {seconds:,.0f} s of sound, but a file is one sample. "
             "Cut it into clips of one sound each."
         )
     if options.frames and (usual := int(np.median(lengths))) > options.frames:

@@ -38,7 +38,8 @@ def read_series(source: Source, options: DataOptions, like: InputFormat | None) 
     takes, tested = group_takes(class_of), set(source.test.x if source.test else ())
     folders = [class_of[take[0]] for take in takes]
     logs, notes = read_logs(takes, options, like)
-    rate, background = options.series_rate or usual_rate(logs), []
+    rate = options.series_rate or usual_rate(logs)
+    background: list[Stretch] = []
     if is_stream(options, like):
         if not (rate or like):
             text = f"The logs have no clock, and are taken to have {USUAL_RATE:g} rows a second."
