@@ -274,7 +274,7 @@ DAMAGE = {
     "nan": lambda: edit_nir(lambda graph: graph.nodes["02_e1_dense1"].weight.fill(np.nan)),
     "large": lambda: edit_nir(lambda graph: graph.nodes.update({"00_input": nir.Input(np.array([2**40]))})),
     "metadata": lambda: edit_nir(lambda graph: graph.metadata.update(nmcil="{")),
-    "newer": lambda: edit_nir(lambda graph: graph.metadata.update(nmcil='{"format_version": 3}')),
+    "newer": lambda: edit_nir(lambda graph: graph.metadata.update(nmcil='{"format_version": 99}')),
     "stranger": lambda: edit_nir(lambda graph: graph.metadata.clear()),
     "negative": lambda: Path("chip.toml").write_text("[operations]\nsynaptic_op_pj = -1"),
     "incomplete": lambda: Path("chip.toml").write_text("[operations]\nneuron_update_pj = 1"),

@@ -36,7 +36,7 @@ def test_every_task_exports_with_the_classes_known_by_then(digits_run):
     first, second = (json.loads(nir.read(file).metadata["nmcil"]) for file in files)
     assert (first["task"], first["class_names"]) == (1, list("01234"))
     assert (second["task"], second["class_names"]) == (2, list("0123456789"))
-    assert (second["format_version"], second["time_steps"], second["dt"]) == (1, 4, 1e-4)
+    assert (second["format_version"], second["time_steps"], second["dt"]) == (3, 4, 1e-4)
     assert second["input"] == digits_run.input.model_dump(mode="json")
 
 
@@ -180,7 +180,8 @@ def test_unequal_exports_at_once_leave_one_whole_folder(run):
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda name: nmcil.export(run.path, "c", out="x", name=name, overwrite=True), "abc"))
     unchanged = CFolder(Path("x")).unchanged()
-    assert all(unchanged.values()) and sorted(unchanged) == names_in("x")
+    files = {file.relative_to("x").as_posix() for file in Path("x").rglob("*") if file.is_file()}
+    assert all(unchanged.values()) and set(unchanged) == files
 
 
 def test_writers_of_one_file_take_turns():
@@ -230,7 +231,7 @@ def test_rounding_reports_the_accuracy_that_the_file_has(digits_run):
         ({"task": "last"}, "Give a number from 1 to 2, or all"),
         ({"bits": 1}, "from 2 to 16"),
         ({"format": "onnx", "plain": True}, "`plain` is for"),
-        ({"format": "nir", "streaming": True}, "`streaming` for"),
+        ({"format": "nir", "streaming": True}, "`known` for"),
         ({"format": "nir", "name": "eyes"}, "is for the format c"),
         ({"format": "c", "name": "../eyes"}, "cannot start a name in C"),
         ({"format": "nir", "out": "model.onnx"}, "does not end in .nir"),
