@@ -167,7 +167,7 @@ def test_the_network_takes_what_preprocess_gives(tmp_path):
         (lambda net, x: net.neurons(x, decay=1.5), "decay must be"),
         (lambda net, x: net.neurons(x, synaptic_decay=-0.5), "synaptic_decay must be"),
         (lambda net, x: net.neurons(x, threshold=0), "threshold must be"),
-        (lambda net, x: net.neurons(x, threshold=np.ones(2)), "threshold must be"),
+        (lambda net, x: net.neurons(x, threshold=np.ones(2)), "threshold has the shape"),
         (lambda net, x: net.neurons(x, max_spikes=2.5), "max_spikes must be"),
         (lambda net, x: net.neurons(x, max_spikes=300), "max_spikes must be"),
         (lambda net, x: net.neurons(x, floor=float("nan")), "floor must be"),
