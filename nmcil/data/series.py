@@ -35,20 +35,24 @@ def usual_rate(logs: Sequence[Log]) -> float | None:
     return float(f"{rates[(len(rates) - 1) // 2]:.3g}") if rates else None
 
 
-def whole(log: Log, period: float | None) -> Stretch:
+def whole(log: Log, period: float | None, sets_length: bool = False) -> Stretch:
     """A log as one sample, with its rows as they are unless they must be resampled.
 
     A stored run has the `period` in the unit of its logs' clocks, so a factor of 1,000 is no other rate.
+    If it `sets_length` of the input, one with too many rows is refused before they are copied.
     """
     rate, times = log.rate, log.channels[0].times
     if rate and period:
         rate = 1000 ** round(math.log(rate * period, 1000)) / period
+    is_near = not (rate and log.rate) or max(rate / log.rate, log.rate / rate) <= _SAME_PERIOD
+    keeps_rows = is_near and times[0] <= times[-1] and all(channel.times is times for channel in log.channels)
+    if keeps_rows and sets_length:
+        _check_steps(log.name, len(times))
     found = stretches(log, rate)
     if rate and 1.1 * sum(len(each.values) for each in found) + 1 < abs(times[-1] - times[0]) * rate:
         text = f"{log.name} has a hole before {found[-1].start:.4g} s, but is one sample."
         log_warnings([Note(f"{text} The preset motion breaks logs at their holes.", True)])
-    is_near = not (rate and log.rate) or max(rate / log.rate, log.rate / rate) <= _SAME_PERIOD
-    if is_near and times[0] <= times[-1] and all(channel.times is times for channel in log.channels):
+    if keeps_rows:
         return replace(found[0], values=np.stack([channel.values for channel in log.channels], axis=1))
     return replace(found[0], values=np.concatenate([each.values for each in found]))
 
@@ -79,11 +83,15 @@ def series_format(series: Sequence[Stretch], options: DataOptions, longest: int)
         fields = {"kind": "events", "shape": [channels], "frames": steps}
     else:
         fields = {"kind": "analog", "shape": [channels, 1, steps]}
-    fix = "Cut it into shorter ones, set frames, or train the preset motion."
-    check_limit(max(series, key=lambda one: len(one.values)).name, steps, MAX_SIDE, "steps in a series", fix)
+    _check_steps(max(series, key=lambda one: len(one.values)).name, steps)
     fields |= {"signal": "series", "channels": first.channels, "period": first.rate and 1 / first.rate}
     fields |= {"channel_axis": "first" if options.channel_axis == "first" else None}
     return InputFormat.model_validate(fields | {"measured": [] if options.frames else ["length"]})
+
+
+def _check_steps(name: str, steps: int) -> None:
+    fix = "Cut it into shorter ones, set frames, or train the preset motion."
+    check_limit(name, steps, MAX_SIDE, "steps in a series", fix)
 
 
 def _sensors(series: list[np.ndarray], rate: float | None) -> Sensors:

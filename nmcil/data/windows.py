@@ -51,7 +51,8 @@ def read_series(source: Source, options: DataOptions, like: InputFormat | None) 
     else:
         period = like.period if like else rate and 1 / rate
         cut = recordings = [
-            [whole(log, period).labelled(name)] for log, name in zip(logs, folders, strict=True)
+            [whole(log, period, sets_length=not (like or options.frames)).labelled(name)]
+            for log, name in zip(logs, folders, strict=True)
         ]
     found = {str(window.spans[0].label) for own in cut for window in own}
     if not found:

@@ -330,6 +330,17 @@ def test_a_series_that_is_one_sample_keeps_its_rows_across_a_dropout(tmp_path, c
     assert pytest.approx(movement(times)) == x[0, :, 0].T and "has a hole before 3 s" in caplog.text
 
 
+def test_a_series_that_is_too_long_for_one_sample_is_refused_before_it_is_copied(tmp_path, monkeypatch):
+    put(
+        classes(tmp_path, "time,ax,ay,az", plain) / "fast/0.csv",
+        log("time,ax,ay,az", plain, np.arange(4097) / 50),
+    )
+    assert load_data(tmp_path, DataOptions(frames=ROWS)).input.shape == (3, 1, ROWS)
+    monkeypatch.delattr("nmcil.data.series.stretches")
+    with pytest.raises(InputError, match=r"0\.csv has 4,097 steps in a series; the limit is 4,096"):
+        load_data(tmp_path, DataOptions())
+
+
 def test_a_long_log_is_predicted_window_by_window(tmp_path, like):
     names, x = read_inputs(path := put(tmp_path / "a.csv", log(HEADER, plain, np.arange(400) / 50)), like)
     assert names == [f"{path} at {start}.0 s" for start in (0, 2, 4)]
