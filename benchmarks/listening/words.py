@@ -170,9 +170,9 @@ def device(part):
     soundfile.write(
         file := folder.with_name("hour.wav"), np.resize(background("read", part), 3600 * RATE), RATE
     )
-    start = time.perf_counter()
+    start = time.process_time()
     nmcil.listen(folder.with_name("run"), file)
-    print(f"listen runs at {3600 / (time.perf_counter() - start):.0f} times real time")
+    print(f"listen runs at {3600 / (time.process_time() - start):.0f} times real time, by processor time")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,10 @@ def render_sound(form: InputFormat) -> dict[str, str]:
     values = {"front_end": front_end, "tables": front_end.tables, "frames": frames, "reach": reach}
     modules = {"constants": constants, "search": front_end_search}
     values |= {"causal": not isinstance(front_end, ClipFrontEnd)}
-    return {name: templates.get_template(f"{name}.j2").render(**values, **modules) for name in ("sound.h", "sound.c")}
+    return {
+        name: templates.get_template(f"{name}.j2").render(**values, **modules)
+        for name in ("sound.h", "sound.c")
+    }
 
 
 def front_end_bytes(form: InputFormat, clips: bool) -> tuple[int, int]:
