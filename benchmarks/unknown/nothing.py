@@ -1,4 +1,4 @@
-"""How much junk each preset calls known, in Python and in C. Needs all sets under NMCIL_DATA.
+"""How much junk each preset calls known, in Python or its chip's folder, and in C. Needs all sets under NMCIL_DATA.
 
 The junk is from junk.py, with recorded room noise beside it. None of it is what training makes up.
 """
@@ -78,13 +78,14 @@ def junk_for(form):
 
 def measure(name, settings, folder):
     run = nmcil.train(out=folder / name, quiet=True, **settings)
+    source = nmcil.export(run)["files"][0]["path"] if run.settings.chip else run
     kinds = junk_for(run.input)
     raw, labels = np.concatenate(list(kinds.values())), np.repeat(list(kinds), list(map(len, kinds.values())))
-    known = np.array([each["known"] for each in nmcil.predict(run, raw)["predictions"]])
+    known = np.array([each["known"] for each in nmcil.predict(source, raw)["predictions"]])
     in_c = ""
     if name != "photos":  # which is not for firmware
         in_c = Host(Path(nmcil.export(run, "c")["files"][0]["path"])).run(raw).known.sum()
-    own = nmcil.evaluate(run)
+    own = nmcil.evaluate(source)
     return [
         name,
         f"{own['accuracy']:.1f}",

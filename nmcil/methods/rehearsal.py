@@ -1,4 +1,4 @@
-"""Rehearsal for streams: a task's samples and the exemplars are trained together, with "nothing" as one more class.
+"""Rehearsal: a task's samples and the exemplars are trained together, with "nothing" as one more class.
 
 The logit of nothing is fixed at 0, so it needs no output. An input is known if some class beats it clearly.
 """
@@ -16,7 +16,8 @@ from nmcil.methods.learner import Learner, LearnerState, stored
 from nmcil.methods.losses import rate_loss
 
 SMOOTHING = 0.1
-SHARES = 0.1, 0.5, 1  # of made-up signals, parts of gestures and real background, beside 1 for the classes
+SHARES = 0.4, 0.5, 1  # of made-up signals, parts of gestures and real background, beside 1 for the classes
+SENSOR_SHARES = 0.1, 0.5, 1  # a made-up stuck sensor is much like one at rest, which may be a class
 FEWEST_DRAWS = 2048  # in an epoch, so that a few recordings get enough steps too
 KNOWN_THRESHOLD = 2.0  # seven times as likely as nothing
 
@@ -53,7 +54,8 @@ class Rehearsal(Learner):
         weights = self.y.bincount()[self.y].cpu() ** -0.5
         x, chances = [self.x], [weights / weights.sum()]
         around = around_gestures(self.inputs.form, Samples(self.x.cpu().numpy(), self.y.cpu().numpy()))
-        for raw, share in zip([self.session.nothing(), around, self.session.all_others], SHARES, strict=True):
+        shares = SENSOR_SHARES if self.inputs.form.sensors else SHARES
+        for raw, share in zip([self.session.nothing(), around, self.session.all_others], shares, strict=True):
             if len(raw):
                 x.append(self.x.new_tensor(raw))
                 chances.append(torch.full((len(raw),), share / len(raw)))

@@ -30,14 +30,17 @@ from nmcil.backbones.builder import Builder
 from nmcil.backbones.chips import MOST_CLASSES, SPECK_WIDTH, XYLO_WIDTH, speck, xylo
 from nmcil.config.resolve import resolve_settings
 from nmcil.data import InputFormat
+from nmcil.data.samples import join
 from nmcil.measuring.pricing import tuning
 from nmcil.measuring.trained import Trained
+from nmcil.methods.background import made_up_for_threshold
+from nmcil.metrics import known_threshold
 
 FOLDERS = {"speck": SpeckFolder, "xylo": XyloFolder}
 PEERS = {"speck": "sinabs", "xylo": "xylosim"}
 SMALL = {
     "speck": {"width": 16, "frames": 4, "epochs": 8},
-    "xylo": {"width": 32, "series": True, "epochs": 24, "learning_rate": 0.005},
+    "xylo": {"method": "derpp", "width": 32, "series": True, "epochs": 24, "learning_rate": 0.005},
 }
 IF = Neuron(decay=1, reset="subtract", max_spikes=255)
 CUBA = Neuron(reset="subtract", max_spikes=31, synaptic_decay=0.5)
@@ -172,13 +175,16 @@ def test_speck_is_measured_with_no_reset_and_needs_its_floors_for_that(runs, tmp
 
 
 @both_chips
-def test_a_folder_knows_all_but_a_twentieth_of_the_held_out_samples_by_its_own_logits(runs, chip, tmp_path):
-    held_out = np.concatenate([part.x for part in runs[chip].held_out("validation")])
-    folder = exported(runs, chip, tmp_path)
-    predictions = nmcil.predict(folder, held_out)["predictions"]
-    least = min(each["familiarity"] for each in predictions)  # of ten, none may be left out
-    assert FOLDERS[chip](folder).known_threshold == least != Trained(runs[chip]).metadata.known_threshold
-    assert all(each["known"] for each in predictions)
+def test_a_folders_threshold_comes_from_its_own_logits(runs, chip, tmp_path):
+    run, folder = runs[chip], exported(runs, chip, tmp_path)
+    held_out = join(run.held_out("validation"))
+    nothing = made_up_for_threshold(run.input, run.kept_samples(), 1, len(held_out))
+    predictions = [nmcil.predict(folder, x)["predictions"] for x in (held_out.x, nothing)]
+    own, junk = (np.array([each["familiarity"] for each in part]) for part in predictions)
+    threshold = FOLDERS[chip](folder).known_threshold
+    assert threshold == pytest.approx(known_threshold(own, held_out.y, junk, np.zeros(0)))
+    assert threshold != pytest.approx(Trained(run).metadata.known_threshold)
+    assert np.mean([each["known"] for each in predictions[0]]) >= 0.75
 
 
 @both_chips

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from sklearn.datasets import load_digits
+from support.families import write_classes
 
 import nmcil
 from export.backends.c.running import Host
+from nmcil.data.sound import sound_sample
 from nmcil.metrics import known_threshold
 
 SMALL = {
@@ -95,6 +98,17 @@ def test_a_class_that_is_itself_dark_noise_is_learnt(digits, junk, tmp_path):
     found = nmcil.predict(run := nmcil.train(data=data, out=tmp_path, **SMALL), dark[100:])["predictions"]
     assert np.mean([each["known"] and each["class"] == "3" for each in found]) >= 0.7
     assert known(run, junk[junk.mean((1, 2, 3)) > 40]).mean() <= 0.02
+
+
+def test_xylos_folder_knows_its_tones_and_no_rumble(tmp_path):
+    data = write_classes(tmp_path / "tones", "xylo", range(3), count=30)
+    small = {"width": 32, "tasks": 1, "epochs": 3, "background_samples": 256, "quiet": True}
+    run = nmcil.train("xylo", data=data, out=tmp_path / "run", **small)
+    folder = nmcil.export(run, "xylo")["files"][0]["path"]
+    rumbles = lfilter([1], [1, -0.99], np.random.default_rng(0).normal(0, 300, (30, 2400))).astype(np.int16)
+    found = nmcil.predict(folder, np.stack([sound_sample(run.input, pcm) for pcm in rumbles]))["predictions"]
+    assert not any(each["known"] for each in found) and nmcil.evaluate(folder)["right_and_known"] >= 75
+    assert np.median([each["familiarity"] for each in found]) < 0  # the logit of nothing
 
 
 def test_the_threshold_rises_over_nothing_but_keeps_most_of_each_class():
