@@ -13,6 +13,7 @@ Entry = dict[str, Any]
 def manifest_from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
     settings = manifest["settings"]
     settings["class_folders"] = "outer"  # as it always read folders within folders
+    settings["background_samples"] = 0  # it learnt none
     neuron = {"kind": settings["neuron"], "decay": settings["decay"], "threshold": settings["threshold"]}
     for task in manifest["tasks"]:
         task["extractors"] = [
