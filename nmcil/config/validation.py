@@ -26,6 +26,7 @@ ARGUMENTS = {
     "update",
     "source",
     "sheet",
+    "table",
 }
 
 
