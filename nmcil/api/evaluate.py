@@ -163,7 +163,7 @@ def _detections_per_hour(listener: Listener, recordings: Any) -> float:
 
 
 def _percent(mask: np.ndarray) -> float:
-    return 100 * float(mask.mean())
+    return float((100.0 * mask).mean())  # rounded once, as in training
 
 
 def _for_chip(model: Model) -> Bundle | None:

@@ -87,7 +87,7 @@ class SampleSet:
         if self.labels is None or (self.in_table is not None and self.in_table.all()):
             return None
         right = logits.argmax(1) == self.labels
-        return 100 * float((right if self.in_table is None else right[~self.in_table]).mean())
+        return float((100.0 * (right if self.in_table is None else right[~self.in_table])).mean())
 
 
 def sample_set(

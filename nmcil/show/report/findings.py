@@ -80,7 +80,7 @@ class Findings:
 
     @property
     def accuracy(self) -> float:
-        return 100 * (1 - self.wrong / len(self.tested))
+        return 100 * (len(self.tested) - self.wrong) / len(self.tested)
 
     @cached_property
     def classes(self) -> list[ClassScore]:
