@@ -44,7 +44,7 @@ class LearnerState:
         False  # the next task keeps these extractors alone, so their test features are worth storing
     )
     prototypes: Prototypes | None = None  # of all classes, or with an empty table only the backbone's space
-    left_out: Tensor | None = None  # the logits of the task's training samples, each while it was left out
+    left_out: Tensor | None = None  # the scores of the task's training samples, each while it was left out
 
     @property
     def table(self) -> Prototypes | None:

@@ -60,11 +60,9 @@ class Features:
         return space.points(self.totals(raw), self.steps)
 
     @torch.no_grad()
-    def left_out_logits(
-        self, prototypes: Prototypes, samples: Samples, totals: np.ndarray | None = None
-    ) -> Tensor:
+    def left_out_logits(self, prototypes: Prototypes, samples: Samples) -> Tensor:
         """Of samples that the table holds."""
-        head, totals = self.network.classifier, self.totals(samples.x) if totals is None else totals
+        head, totals = self.network.classifier, self.totals(samples.x)
         own = head(head.weight.new_tensor(totals / self.scales / self.steps)).cpu().numpy()
         similarities = left_out(prototypes, prototypes.space.points(totals, self.steps), samples)
         return torch.from_numpy(prototypes.logits(similarities, own)).float()

@@ -13,7 +13,7 @@ from nmcil.execution.network import Network, linear
 from nmcil.loop.session import Session
 from nmcil.methods.finetune import Frozen, shipped_space
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.matching import OTHER_ROWS, Features, logits_with
+from nmcil.methods.matching import OTHER_ROWS, Features, left_out, logits_with
 from nmcil.methods.ridge_model import PREFIX
 from nmcil.methods.ridge_sums import RidgeSums
 from nmcil.methods.space import with_background
@@ -31,15 +31,16 @@ class NearestMean(Frozen):
         if np.bincount(labels).max() + old.table.counts.max(initial=0) > MOST_SAMPLES:
             raise InputError(f"A prototype takes at most {MOST_SAMPLES:,} samples. Set samples_per_class.")
         features = Features(before.network, self.inputs.form, old.space.input_step)
-        totals = features.totals(raw)
-        space, table = old.space, old.table.added(old.space.points(totals, features.steps), labels)
+        points = features.points(old.space, raw)
+        space, table = old.space, old.table.added(points, labels)
         if self.session.others is not None:
             space = with_background(space, features.points(space, self.session.others), OTHER_ROWS)
         prototypes = Prototypes(space=space, table=table, trained=old.trained)
         state = self.with_exemplars(before)
         network = with_stand_ins(before.network, prototypes, state, self.session)
-        left_out = features.left_out_logits(prototypes, self.task.train, totals)
-        return LearnerState(network, state, frozen=not old.trained, prototypes=prototypes, left_out=left_out)
+        # Not logits: beside trained classes, a learnt one's rises with theirs, which would hide a stray sample.
+        scores = torch.from_numpy(left_out(prototypes, points, self.task.train))
+        return LearnerState(network, state, frozen=not old.trained, prototypes=prototypes, left_out=scores)
 
     def first_state(self) -> LearnerState:
         extractor = self.first_extractor()

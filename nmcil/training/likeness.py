@@ -43,16 +43,17 @@ def _alike(logits: np.ndarray, labels: np.ndarray) -> list[tuple[int, int]]:
 
 
 def _odd(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Leads the other classes by hardly anything, where the rest of its class lead by much."""
+    """Where the rest of its class lead the others by much, it leads by hardly anything, or trails one by more."""
     is_own = labels[:, None] == np.arange(logits.shape[1])
     others = logits[~is_own].reshape(len(logits), logits.shape[1] - 1)
     leads, is_odd = (
         logits[is_own] - (np.median(others, axis=1) if others.size else 0),
         np.zeros(len(labels), bool),
     )
+    behind = logits.max(1) - logits[is_own]
     for label in np.flatnonzero(np.bincount(labels, minlength=1) >= FEWEST_ALIKE):
         own = leads[labels == label]
         rest = np.sort(own)[max(len(own) // 10, 1) :]  # without those that may be odd
         if (usual := np.median(rest)) > DEVIATIONS * rest.std():
-            is_odd[labels == label] = own < ODD * usual
+            is_odd[labels == label] = (own < ODD * usual) | (behind[labels == label] > usual)
     return is_odd

@@ -136,16 +136,19 @@ def test_the_space_outlives_updates_that_keep_the_backbone(tmp_path):
     assert space(solved) == first
 
 
-def test_classes_too_alike_are_named(run, tmp_path, caplog):
+def test_classes_too_alike_and_a_stray_sample_are_named(tmp_path, caplog):
+    settings = MLP | {"epochs": 12}  # until the samples of an untrained class lie together
+    run = train_tiny(tmp_path / "run", stripes(range(5)), tasks=1, memory=100, **settings)
     (x, _), (other, _) = few([7], 12), few([8], 6)
-    samples = {"twin": x[:6], "double": x[6:], "single": other}
+    samples = {"twin": x[:6], "double": x[6:], "single": [*other, few([2], 50)[0][-1]]}
     for name, images in samples.items():
         (tmp_path / "new" / name).mkdir(parents=True)
         for index, image in enumerate(images):
             Image.fromarray(image[0]).save(tmp_path / "new" / name / f"{index}.png")
     nmcil.learn(run, tmp_path / "new", quiet=True)
-    (alike,) = [each for each in caplog.messages if "too alike" in each]
-    assert "'double' and 'twin'." in alike
+    alike, odd = caplog.messages
+    assert "too alike" in alike and "'double' and 'twin'." in alike
+    assert odd.count(".png") == 1 and "single/6.png" in odd
 
 
 @pytest.mark.parametrize("classes", [1, 3])
