@@ -85,5 +85,6 @@ def test_a_fused_kernel_that_cannot_be_built_gives_way_to_plain_torch(monkeypatc
 
     monkeypatch.setattr(neurons, "spikingjelly_lif", no_compiler)
     with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         assert not neurons.has_fused_kernel.__wrapped__(torch.device("cpu"))
     assert "C compiler" in str(caught[0].message)

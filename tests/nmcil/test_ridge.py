@@ -156,7 +156,10 @@ def test_many_more_samples_of_one_class_do_not_starve_the_others(tmp_path):
     assert nmcil.evaluate(run, unseen)["accuracy"] > before > 50
 
 
-def test_learning_a_few_samples_adds_little_to_the_run_and_can_be_undone(tmp_path):
+@pytest.mark.parametrize(("asked", "exemplars"), [({"method": "ridge"}, 3 * 22 + 4), ({}, 90 + 5)])
+def test_learning_a_few_samples_adds_little_to_the_run_and_can_be_undone(asked, exemplars, tmp_path):
+    """Ridge shares out the memory anew. By default they become a prototype, which leaves the old exemplars."""
+
     def size():
         return sum(map(len, contents(tmp_path).values()))
 
@@ -164,14 +167,12 @@ def test_learning_a_few_samples_adds_little_to_the_run_and_can_be_undone(tmp_pat
     run = train_tiny(tmp_path, stripes(range(3), 40, size=40), method="ridge", tasks=1, **settings)
     first, state = size(), run.state()
     for label in range(3, 7):
-        run = nmcil.learn(run, stripes([label], 5, size=40), quiet=True)
+        run = nmcil.learn(run, stripes([label], 5, size=40), quiet=True, **asked)
     assert size() < 1.5 * first
     for _ in range(3):
         run = nmcil.undo(run)
     kept = {sample.tobytes() for sample in run.exemplars()[0].x}
-    assert len(kept) == 3 * 22 + 4 and kept <= {
-        x.tobytes() for x in stripes(range(4), 40, size=40)["x_train"]
-    }
+    assert len(kept) == exemplars and kept <= {x.tobytes() for x in stripes(range(4), 40, size=40)["x_train"]}
     torch.testing.assert_close(nmcil.undo(run).state(), state)
 
 

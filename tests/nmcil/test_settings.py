@@ -67,6 +67,8 @@ def test_every_preset_from_scratch_takes_a_step_on_data_of_its_real_shape(preset
     data = stand_in(classes, (settings.frames or shape[0], *shape[1:]))
     if settings.data == "fsdd":
         data = hisses(tmp_path / "sounds", classes)
+    if preset == "motion":  # it names no set, and takes the user's own series of six axes
+        data = np.random.default_rng(0).normal(size=(40, 50, 6)), np.arange(40) % 4
     with pytest.raises(Stepped):
         nmcil.train(preset, data=data, out=tmp_path / "run", batch_size=2, epochs=1, quiet=True)
 
