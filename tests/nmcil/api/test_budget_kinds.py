@@ -29,11 +29,11 @@ def rhythms(count):
     ), labels
 
 
-@pytest.mark.parametrize("backbone", ["recurrent", "delayed"])
-def test_a_network_in_time_is_cut_and_keeps_its_design(backbone):
+@pytest.mark.parametrize(("backbone", "epochs"), [("recurrent", 15), ("delayed", 5)])
+def test_a_network_in_time_is_cut_and_keeps_its_design(backbone, epochs):
     data = dict(zip(("x_train", "y_train", "x_test", "y_test"), (*rhythms(40), *rhythms(10)), strict=True))
     settings = QUICK | {"backbone": backbone, "width": 16, "tasks": 1, "method": "er", "memory": 90}
-    run = train_tiny("run", data, series=True, encoding="stream", **settings)
+    run = train_tiny("run", data, series=True, encoding="stream", **settings | {"epochs": epochs})
     result = fit_to(run, 0.6)
     assert result["passed"] and result["after"]["accuracy"] >= 55  # of three classes
     assert energy("fit") <= 0.6 * energy(run)
