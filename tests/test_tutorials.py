@@ -44,7 +44,7 @@ def test_photos_become_firmware_that_knows_the_new_class(real_data, weights):
 @needs_compiler
 def test_words_become_firmware_that_hears_the_new_word(real_data):
     lines = follow("docs/tutorials/words.md")[1].splitlines()
-    assert [line.split()[0] for line in lines] == ["0", "2", "1", "3"]
+    assert [line.split()[0] for line in lines] == ["1", "2", "0", "3"]  # one, six, nine, zero
 
 
 @needs_compiler

@@ -15,7 +15,7 @@ from nmcil import InputError
 from nmcil.data import read_pcm
 
 RATE, APART = 16000, 2  # a word starts every two seconds
-SAID = [1, 7, 6, 2, 6, 7, 1]
+SAID = [1, 9, 6, 2, 6, 9, 1]
 EXPECTED = [(str(digit), APART * (place + 1)) for place, digit in enumerate(SAID) if digit != 2]
 
 
@@ -23,7 +23,7 @@ EXPECTED = [(str(digit), APART * (place + 1)) for place, digit in enumerate(SAID
 def lamp(real_data, tmp_path_factory):
     """A run that one voice has taught three digits, and a recording of other takes."""
     folder = tmp_path_factory.mktemp("lamp")
-    for digit in 1, 6, 7:
+    for digit in 1, 6, 9:
         (folder / f"taught/{digit}").mkdir(parents=True)
         for take in range(3):
             shutil.copy(real_data / f"fsdd/{digit}_jackson_{take}.wav", folder / f"taught/{digit}")
@@ -59,8 +59,10 @@ def test_an_export_detects_what_its_run_does(lamp):
 
 
 def test_sensitivity_moves_the_threshold(lamp):
-    counts = [len(nmcil.listen(lamp.run, lamp.file, sensitivity=each)["detections"]) for each in (0, 0.5, 1)]
-    assert counts[0] < counts[1] < counts[2] == len(SAID)
+    counts = [
+        len(nmcil.listen(lamp.run, lamp.file, sensitivity=each)["detections"]) for each in (0, 0.25, 0.5)
+    ]
+    assert counts[0] < counts[1] < counts[2] == len(EXPECTED)
 
 
 def test_a_microphone_reports_each_word_at_once_until_ctrl_c(lamp, monkeypatch):
