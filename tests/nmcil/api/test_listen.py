@@ -118,3 +118,8 @@ def test_bad_input_is_refused_with_its_cause(lamp, tmp_path, given, cause):
 def test_a_network_for_pictures_cannot_listen(run):
     with pytest.raises(InputError, match="cannot follow a stream"):
         nmcil.listen(run, "room.wav")
+
+
+def test_every_detection_in_a_background_is_a_false_alarm(lamp):
+    result = nmcil.evaluate(lamp.run, background=lamp.file)
+    assert result["false_alarms_per_hour"] == pytest.approx(len(EXPECTED) * 3600 / 16)
