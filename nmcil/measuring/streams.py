@@ -99,7 +99,9 @@ def read_streams(inputs: Any, form: InputFormat) -> Iterator[Stream]:
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist. Check the path.")
     if form.sensors:
-        yield from (Stream(piece.name, piece.start, [piece.frames]) for piece in read_pieces(paths, form))
+        yield from (
+            Stream(piece.name, float(piece.start), [piece.frames]) for piece in read_pieces(paths, form)
+        )
         return
     assert form.front_end
     for file in [file for path in paths for file in files_in(path, form)]:

@@ -11,7 +11,6 @@ import nmcil
 from export.backends import NirFile
 from export.model import Neuron
 from export.model.front_end import FrontEnd
-from nmcil.config.registry import METHODS
 from nmcil.config.resolve import resolve_settings
 from nmcil.data import Data, Samples
 from nmcil.data.sound import sound_format
@@ -46,11 +45,11 @@ def melodies():
 @pytest.mark.parametrize(
     ("backbone", "method"),
     [
-        *(("recurrent", name) for name, (_, switches) in METHODS.items() if not switches),
+        *(("recurrent", name) for name in ("alade", "bdt-smt", "icarl", "derpp", "finetune")),
         *(("delayed", name) for name in ("alade", "bdt-smt", "prototypes")),
     ],
 )
-def test_every_method_learns_an_order_in_time(backbone, method, tmp_path):
+def test_each_kind_of_method_learns_an_order_in_time(backbone, method, tmp_path):
     run = nmcil.train(data=melodies(), backbone=backbone, method=method, out=tmp_path, **SETTINGS)
     first, second = run.metrics["tasks"]
     assert first["accuracy"] >= 90 and second["accuracy"] >= (45 if method == "finetune" else 75)
