@@ -56,9 +56,7 @@ class EvalResult(TypedDict):
     right_and_known: float
     background_samples: NotRequired[int]
     background_known: NotRequired[float]
-    false_alarms_per_hour: NotRequired[
-        float
-    ]  # of a network that streams, with the background played to it whole
+    false_alarms_per_hour: NotRequired[float]  # of a network that streams
     classes: list[ClassAccuracy]
     confusions: list[Confusion]
     class_names: list[str]
@@ -101,10 +99,9 @@ def evaluate(
     stream = on_chip(folder, chosen, timed=False) if folder else None
     rule = rule_of(model, sensitivity)
     found = answers(model, chosen, rule, stream.logits if stream and folder is model else None)
-    pairs, accuracy = (
-        Counter(zip(labels.tolist(), found.labels.tolist(), strict=True)),
-        _percent(found.labels == labels),
-    )
+    pairs = Counter(zip(labels.tolist(), found.labels.tolist(), strict=True))
+    is_right = found.labels == labels
+    accuracy = _percent(is_right)
     confusions: list[Confusion] = [
         {"actual": names[actual], "predicted": names[predicted], "samples": count}
         for (actual, predicted), count in pairs.most_common()
@@ -120,7 +117,7 @@ def evaluate(
         "seen_in_training": chosen.seen,
         "accuracy": accuracy,
         "known": _percent(found.known),
-        "right_and_known": _percent(found.known & (found.labels == labels)),
+        "right_and_known": _percent(found.known & is_right),
         "interval": interval(accuracy, chosen.independent),
         "classes": [
             {"name": names[label], "samples": count, "accuracy": 100 * pairs[label, label] / count}

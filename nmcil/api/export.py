@@ -92,9 +92,9 @@ def export(
 
     `out` names the file or a folder. Without a `format`, its suffix decides, or else the run's chip, or else NIR.
     `bits` rounds the weights, `plain` leaves out what only serves importers' faults, and `streaming` gives one
-    ONNX step. `name` starts the symbols of C, and `sensitivity` is as in `predict`.
-    In place of a run, it converts an export, or another framework's NIR
-    file or graph. That is stepped by `dt`; with the `reset` "subtract", its neurons reset as snnTorch's do by default.
+    ONNX step. `known` adds that output to ONNX. `name` starts the symbols of C, and `sensitivity` is as in `predict`.
+    In place of a run, it converts an export, or another framework's NIR file or graph. That is stepped by `dt`;
+    with the `reset` "subtract", its neurons reset as snnTorch's do by default.
     `overwrite` replaces another export at the same path, but never a file that someone has changed.
     """
     opened = open_run(run) if is_run(run) else None

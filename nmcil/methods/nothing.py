@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from export.backends.c.precision import BITS
 from export.model.rounding import weight_step
 from nmcil.execution.network import Network, linear
 from nmcil.loop.session import Session
@@ -16,10 +17,7 @@ from nmcil.loop.session import Session
 PENALTIES = 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001  # on the squared weights, tried in turn
 LEAST_PENALTY = 2  # divided by the number of samples, since it would otherwise learn those few by heart
 OVERLAP = 0.005  # the share of each side that may lie among the other, for the two to count as apart
-BITS, GROWTH = (
-    8,
-    4,
-)  # the step of the rounded weights may grow by so much, and would otherwise blur the classes
+GROWTH = 4  # the step of the rounded weights may grow by so much, and would otherwise blur the classes
 NEWTON_STEPS = 8
 MOST_SEEN = 500
 
