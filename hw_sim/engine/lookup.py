@@ -62,11 +62,20 @@ def look_up(
     (frames, slots), pitch, joint = totals.shape, len(bias), np.zeros(size + 1, np.int64)
     entries = table[0].size // WIDTH  # of one value
     for first in range(0, frames, 4):
-        joint[:] = 0
-        for frame in range(min(4, frames - first)):
-            own = marks[first + frame]
-            for byte in range(size):
-                joint[unsigned(byte)] |= np.int64(own[unsigned(byte)]) * entries << 16 * frame
+        last = frames - 1  # which stands in for those that are missing
+        p, q, r, s = (
+            marks[first],
+            marks[min(first + 1, last)],
+            marks[min(first + 2, last)],
+            marks[min(first + 3, last)],
+        )
+        for byte in range(size):
+            joint[byte] = entries * (
+                np.int64(p[byte])
+                + (np.int64(q[byte]) << 16)
+                + (np.int64(r[byte]) << 32)
+                + (np.int64(s[byte]) << 48)
+            )
         for position in range(len(sources)):
             for lane in range(0, pitch, WIDTH):
                 a = b = c = d = load_two(bias, lane)

@@ -70,10 +70,12 @@ def in_pieces(
                 raise InputError(
                     "Some batches hold events (integers) and some analog values (floats). Use one."
                 )
-            samples = plan.piece(batch.steps)[0]
-            for start in range(0, len(batch.inputs), samples):
+            count = -(-len(batch.inputs) // plan.piece(batch.steps)[0])
+            if 1 < count < len(batch.inputs):
+                count += count % 2  # or one core would take the last piece alone
+            for inputs in np.array_split(batch.inputs, count):
                 # A copy, since the caller may fill the same array with its next batch.
-                piece = InputBatch(batch.inputs[start : start + samples].copy(), batch.steps)
+                piece = InputBatch(inputs.copy(), batch.steps)
                 under_way.append(pool.submit(work, piece))
                 if len(under_way) > 2 * threads:
                     yield under_way.popleft().result()

@@ -88,7 +88,10 @@ class Node:
     @cached_property
     def weights(self) -> int:
         """How many of its weights are not zero."""
-        return 0 if self.weight is None else int(np.count_nonzero(self.weight != 0))
+        if self.weight is None:
+            return 0
+        distinct = _unrepeated(self.weight)
+        return int(np.count_nonzero(distinct != 0)) * (self.weight.size // distinct.size)
 
     @property
     def depthwise(self) -> bool:
@@ -100,9 +103,7 @@ class Node:
     @cached_property
     def silent(self) -> bool:
         """Whether it sends zero whatever it is given."""
-        if self.weight is None:
-            return False
-        return not _unrepeated(self.weight).any() and not np.any(getattr(self.op, "bias", 0))
+        return self.weight is not None and not self.weights and not np.any(getattr(self.op, "bias", 0))
 
     def values(self, parameter: str) -> np.ndarray:
         """An elementwise parameter as float32 [size]."""
