@@ -6,21 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from nmcil.data import locate
+from nmcil.data.hapt import LOGS, TESTED, person
 
 LASTING = ["laying", "sitting", "standing", "walking", "walking_downstairs", "walking_upstairs"]
 TRANSITIONS = ["stand_to_sit", "sit_to_stand", "lie_to_sit", "sit_to_lie", "stand_to_lie", "lie_to_stand"]
-TESTED = {2, 4, 9, 12, 13, 18, 24}  # UCI's own test people. Settings were chosen on the other 17.
-TUNED_ON = {1, 7, 14, 19, 23, 28}  # with --validation, these stand in for them
+TUNED_ON = {1, 7, 14, 19, 23, 28}  # with --validation, these stand in for UCI's own test people
 RATE = 50
 
 
 def recordings(people=None):
-    files = sorted(Path(locate("motion")).glob("person*.csv"))
+    files = sorted(Path(locate("motion")).glob(LOGS))
     return [file for file in files if people is None or person(file) in people]
-
-
-def person(file):
-    return int(Path(file).name[6:8])
 
 
 def rows_of(file):

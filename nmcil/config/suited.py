@@ -49,9 +49,9 @@ def suited_preset(data: Any, changes: Mapping[str, Any], resumed: Settings | Non
             ),
             None,
         )
-    folder = Path(locate(data))
+    folder = Path(location := locate(data))
     if not (folder.is_absolute() and folder.is_dir()):  # a data set's name, or a file
-        return None
+        return PRESETS["series"] if location == "hapt" else None  # whose long logs nothing else reads
     if not (preset := PRESETS.get(kind_of_folder(folder, resolve_settings(None, given, data)))):
         return None
     if preset == "words" and given.keys() - _FOR_WORDS:

@@ -18,6 +18,7 @@ import numpy as np
 
 from export.model.format import CIFAR10_DVS
 from hw_sim.errors import InputError
+from nmcil.data import hapt
 from nmcil.data.account import passing_over
 from nmcil.data.arrays import read_arrays
 from nmcil.data.files import has_samples, list_folder, subfolders
@@ -33,6 +34,11 @@ _FSDD_URL = f"https://github.com/Jakobovski/free-spoken-digit-dataset/archive/{_
 # GitHub packs its archives anew, so this is of the clips: `sha256sum *.wav | sha256sum` on these speakers'.
 _FSDD_SPEAKERS = ("george", "jackson", "lucas", "theo", "yweweler")
 _FSDD_SHA256 = "2081ce2d1ab951a3fad205483f5559e3690192482b749dfced92f870347f1e59"
+_HAPT_URL = (
+    "https://archive.ics.uci.edu/static/public/341/"
+    "smartphone+based+recognition+of+human+activities+and+postural+transitions.zip"
+)
+_HAPT_SHA256 = "4ac4ae064227c07045a99551876b54d204837e995e298b6488559e209b3deb09"
 
 
 def data_home() -> Path:
@@ -76,7 +82,8 @@ def _torchvision(class_name: str, test_only: bool) -> Source:
 def _tiny_imagenet(test_only: bool) -> Source:
     """Its test images have no labels, so its validation images are the test split."""
     folder = find_at_home("tiny-imagenet-200", "tiny-imagenet")
-    folder = folder or _download("Tiny-ImageNet", "tiny-imagenet-200", _TINY_IMAGENET_URL, _is_tiny_imagenet)
+    is_right = partial(_has_digest, "md5", _TINY_IMAGENET_MD5)
+    folder = folder or _download("Tiny-ImageNet", "tiny-imagenet-200", _TINY_IMAGENET_URL, is_right)
     return read_folder(folder, test_only)
 
 
@@ -102,9 +109,21 @@ def _fsdd(test_only: bool) -> Source:
     return Source("fsdd", names, labelled(train, names), labelled(test, names), notes=notes)
 
 
-def _is_tiny_imagenet(archive: Path) -> bool:
+def _hapt(test_only: bool) -> Source:
+    """The logs' own labels are the classes."""
+    is_right = partial(_has_digest, "sha256", _HAPT_SHA256)
+    folder = find_at_home("motion") or _download("HAPT", "motion", _HAPT_URL, is_right, hapt.write_logs)
+    logs = sorted(folder.glob(hapt.LOGS))
+    tested = [log for log in logs if hapt.person(log) in hapt.TESTED]
+    if not 0 < len(tested) < len(logs):
+        raise InputError(f"{folder} is where HAPT is kept, and lacks its logs. Move that folder away.")
+    train, test = (labelled({"hapt": own}, ["hapt"]) for own in (sorted({*logs} - {*tested}), tested))
+    return Source("hapt", ["hapt"], None if test_only else train, test)
+
+
+def _has_digest(algorithm: str, digest: str, archive: Path) -> bool:
     with archive.open("rb") as file:
-        return hashlib.file_digest(file, "md5").hexdigest() == _TINY_IMAGENET_MD5
+        return hashlib.file_digest(file, algorithm).hexdigest() == digest
 
 
 def _is_fsdd(archive: Path) -> bool:
@@ -115,12 +134,25 @@ def _is_fsdd(archive: Path) -> bool:
         return hashlib.sha256("".join(sums).encode()).hexdigest() == _FSDD_SHA256
 
 
-def _download(name: str, folder_name: str, url: str, is_right: Callable[[Path], bool]) -> Path:
-    """Fetch, check and unpack a zip file of one folder. Half of either is never left in place."""
-    from torchvision.datasets.utils import download_url, extract_archive
+def _unzip(archive: Path, folder: Path) -> None:
+    """An archive of one folder, under a new name."""
+    shutil.unpack_archive(archive, folder.parent)
+    (unpacked,) = subfolders(folder.parent)
+    unpacked.rename(folder)
+
+
+def _download(
+    name: str,
+    folder_name: str,
+    url: str,
+    is_right: Callable[[Path], bool],
+    unpack: Callable[[Path, Path], None] = _unzip,
+) -> Path:
+    """Fetch, check and unpack a zip file. Half of either is never left in place."""
+    from torchvision.datasets.utils import download_url
 
     folder, archive = data_home() / folder_name, data_home() / f"{folder_name}.zip"
-    with _fetching(name, f"{archive.name} there, or unpack it there"):
+    with _fetching(name, f"the archive {url} there as {archive.name}"):
         data_home().mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=data_home()) as scratch:
             if not zipfile.is_zipfile(archive):  # missing, or cut short
@@ -128,8 +160,7 @@ def _download(name: str, folder_name: str, url: str, is_right: Callable[[Path], 
                 if not is_right(Path(scratch, archive.name)):
                     raise ValueError("what the server sent has another checksum")
                 Path(scratch, archive.name).replace(archive)
-            extract_archive(archive, scratch)
-            (unpacked,) = subfolders(Path(scratch))
+            unpack(archive, unpacked := Path(scratch, folder_name))
             unpacked.rename(folder)
     return folder
 
@@ -231,5 +262,6 @@ READERS: dict[str, Callable[[bool], Source]] = {
     CIFAR10_DVS: _cifar10_dvs,
     "dvs-gesture": partial(_event_set, "DVS128Gesture", "dvs-gesture", 128),
     "fsdd": _fsdd,
+    "hapt": _hapt,
 }
 NAMED_SETS = [*READERS, *HEIDELBERG_SETS]

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def locate(source: str | os.PathLike[str]) -> str:
         if text and candidate.exists():
             return str(candidate.resolve())
     if re.fullmatch(r"[\w -]*", text):
-        hint = unknown("data set", text, NAMED_SETS)
+        own = get_close_matches(text, [folder.name for folder in Path().glob("*/")], n=1)
+        hint = unknown("data set", text, [*NAMED_SETS, *own])
         raise InputError(f"{hint} There is no file or folder of that name here or in {data_home()}.")
     raise InputError(f"{text} does not exist. Give a folder, an .npz file or the name of a data set.")
 

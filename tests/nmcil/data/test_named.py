@@ -12,6 +12,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 from spikingjelly import datasets
 
+import nmcil
 from hw_sim.errors import InputError
 from nmcil.data import DataOptions, load_data, load_test_data, locate, named, read_inputs
 
@@ -43,6 +44,8 @@ def test_names_and_paths(home, tmp_path, monkeypatch, image_folder, caplog):
     for name in "pets", "mnist", "./digits":
         assert locate(name) == str(tmp_path / name)
     assert locate("digits") == "digits" and "./digits" in caplog.text
+    with pytest.raises(InputError, match="Did you mean 'pets'"):
+        locate("pest")
 
 
 @pytest.mark.parametrize(
@@ -117,6 +120,21 @@ def test_tiny_imagenet_from_its_archive(home, tmp_path, image_folder):
     assert np.array_equal(data.test.x[0].transpose(1, 2, 0), Image.open(root / "val/images/1.png"))
 
 
+def test_hapt_from_its_archive(home, rng):
+    with zipfile.ZipFile(home / "motion.zip", "w") as archive:
+        archive.writestr("activity_labels.txt", "1 WALKING     \r\n2 SITTING     \r\n")
+        archive.writestr("RawData/labels.txt", "1 1 2 2 400\n1 1 1 401 800\n3 2 1 1 400\n3 2 2 401 800\n")
+        for name in "acc_exp01_user01", "gyro_exp01_user01", "acc_exp03_user02", "gyro_exp03_user02":
+            rows = np.r_[[[0.9181, -0.1125001, 2 if "gyro" in name else 1]], rng.normal(size=(799, 3))]
+            with archive.open(f"RawData/{name}.txt", "w") as file:
+                np.savetxt(file, rows)
+    result = nmcil.inspect("hapt")
+    lines = (home / "motion/person01_take01.csv").read_text().splitlines()
+    assert lines[:2] == ["time,ax,ay,az,gx,gy,gz,activity", "0.0,0.918,-0.113,1.0,0.918,-0.113,2.0,"]
+    assert [line.split(",")[-1] for line in lines[2:]] == ["sitting"] * 399 + ["walking"] * 400
+    assert result["classes"] == [{"name": name, "train": 4, "test": 4} for name in ("sitting", "walking")]
+
+
 def test_nmnist_from_its_archives_through_spikingjelly(home, tmp_path, monkeypatch):
     resources = []
     for part in "Train", "Test":
@@ -158,7 +176,7 @@ def test_cifar10_dvs_is_turned_as_in_spikingjelly_and_so_are_its_files_later(hom
     assert np.array_equal(read_inputs(folder / "1.aedat", data.input)[1], data.test.x)
 
 
-@pytest.mark.parametrize("name", ["fsdd", "tiny-imagenet"])
+@pytest.mark.parametrize("name", ["fsdd", "hapt", "tiny-imagenet"])
 def test_a_download_with_another_checksum_is_not_kept(home, monkeypatch, name):
     def download(url, root, filename):
         with zipfile.ZipFile(Path(root, filename), "w") as archive:
