@@ -6,6 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from hw_sim.errors import InputError
 from nmcil.api.keywords import SettingKeywords
+from nmcil.config.few import are_few, is_method_open, needs_test, without_hold_out
 from nmcil.config.resolve import resolve_settings
 from nmcil.config.suited import suited_preset
 from nmcil.config.validation import check_names, validate
@@ -92,13 +93,17 @@ def inspect(
 
 def _load(source: Any, preset: str | Path | None, run: Any, changes: Mapping[str, Any]) -> Data:
     if run is None:
-        settings = resolve_settings(preset or suited_preset(source, changes), changes, source)
-        return load_data(source, settings, seed=settings.seed)
+        settings = resolve_settings(preset := preset or suited_preset(source, changes), changes, source)
+        data = load_data(source, settings, seed=settings.seed, needs_test=needs_test(settings))
+        is_few = is_method_open(settings, preset, changes) and are_few(data, settings)
+        return without_hold_out(data) if is_few or settings.method == "prototypes" else data
     if preset is not None:
         raise InputError("A run fixes how its input is prepared. Leave the preset out.")
     from nmcil.measuring.trained import open_run  # which brings torch
+    from nmcil.training.learning import takes_prototypes
 
     run = open_run(run)
     check_names(changes, set(stored := dict(run.settings)))
     settings = validate({**stored, **changes})
-    return load_data(source, settings, seed=settings.seed, like=run.input)
+    data = load_data(source, settings, seed=settings.seed, like=run.input)
+    return without_hold_out(data) if takes_prototypes(run, data, settings, changes) else data

@@ -13,12 +13,12 @@ from nmcil.compress.judge import paired
 from nmcil.compress.outcome import Outcome, Point
 from nmcil.compress.search import Search
 from nmcil.compress.tables import has_exemplars_of_all, left_out_logits, with_table
+from nmcil.config.few import FEW_SAMPLES
 from nmcil.data import Samples, sample_fingerprints
 from nmcil.data.samples import join
 from nmcil.execution.network import Network, linear
 from nmcil.methods.finetune import shipped_space
 from nmcil.methods.learner import LearnerState
-from nmcil.methods.prototypes import FEW_SAMPLES
 from nmcil.store.samples import exemplars_in
 from nmcil.training.evaluation import HeldOut
 

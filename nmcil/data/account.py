@@ -46,10 +46,10 @@ class Account:
         names = [name if name.isprintable() else repr(name) for name in self.classes[:_NAMES_SHOWN]]
         more = len(self.classes) - len(names)
         remarks = [note.text for note in self.notes if not note.is_warning]
+        tested = f" and {sum(self.test_counts):,} to test" if any(self.test_counts) else ""
         return [
             f"Read {self.kind} as {'x'.join(map(str, self.shape))}, from {self.range[0]:.5g} to "
-            f"{self.range[1]:.5g}: {sum(self.train_counts):,} to train and {sum(self.test_counts):,} to "
-            f"test ({self.split}).",
+            f"{self.range[1]:.5g}: {sum(self.train_counts):,} to train{tested} ({self.split}).",
             f"{counted(len(self.classes), 'class')}: {', '.join(names)}"
             + (f" and {more:,} more." if more else "."),
             *([" ".join(remarks)] if remarks else []),

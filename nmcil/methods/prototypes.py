@@ -9,6 +9,7 @@ from torch import Tensor
 
 from export.model.prototypes import MOST_SAMPLES, Prototypes
 from hw_sim.errors import InputError
+from nmcil.config.few import FEW_SAMPLES
 from nmcil.execution.network import Network, linear
 from nmcil.loop.session import Session
 from nmcil.methods.finetune import Frozen, shipped_space
@@ -19,7 +20,6 @@ from nmcil.methods.ridge_sums import RidgeSums
 from nmcil.methods.space import with_background
 from nmcil.store.files import Tensors
 
-FEW_SAMPLES = 20  # of a class: too few to train on, or to spare any for a test
 PENALTY = 0.1  # of the regression that gives a stand-in beside trained classes
 
 

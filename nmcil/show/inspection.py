@@ -30,7 +30,12 @@ def show_inspect(result: Result, verbose: bool = False) -> None:
     show_notes(
         [
             ("Source", short_path(result["source"])),
-            ("Test samples", f"{result['test_samples']:,}: {result['split']}"),
+            (
+                "Test samples",
+                f"{result['test_samples']:,}: {result['split']}"
+                if result["test_samples"]
+                else result["split"],
+            ),
             ("A sample", f"{'x'.join(map(str, result['shape']))}, with values from {low:.5g} to {high:.5g}"),
             *_preparation(result["input"]),
             *(("Note", note["text"]) for note in result["notes"] if not note["warning"]),

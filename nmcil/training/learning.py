@@ -1,5 +1,6 @@
 """Adding a task to a finished run."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 
 from export.text import some_of
 from hw_sim.errors import InputError
+from nmcil.config.few import are_few, without_hold_out
 from nmcil.config.registry import METHODS, methods
 from nmcil.config.resolve import canonical
 from nmcil.config.settings import NetworkSettings, Settings, TaskSettings, names_in
 from nmcil.config.validation import BUILT_IN, check_names, plug_in_settings, setting_names, validate
-from nmcil.data import DataOptions
+from nmcil.data import Data, DataOptions
 from nmcil.data.account import log_warnings
 from nmcil.data.labels import match_classes
 from nmcil.data.load import HELD_OUT
@@ -23,7 +25,7 @@ from nmcil.methods.matching import MOST_FEATURES
 from nmcil.methods.ridge_model import PREFIX
 from nmcil.store.run import Run
 from nmcil.training.display import show_data
-from nmcil.training.shared import are_few, check_classes, leader_writing, load, source_of, without_hold_out
+from nmcil.training.shared import check_classes, leader_writing, load, source_of
 from nmcil.training.sides import keep_sides
 from nmcil.training.trainer import AfterTask, Trainer
 
@@ -65,10 +67,8 @@ def learn_task(
                 "If these are more samples of those classes, learn with update (--update). If they are other "
                 "classes, rename them."
             )
-        is_open = not {"method", "epochs"} & canonical(settings).keys()
-        if is_open and _suits_prototypes(run, matches, are_few(loaded, resolved)):
+        if is_learnt := takes_prototypes(run, loaded, resolved, settings):
             resolved = settings_for_task(run, settings | {"method": "prototypes"})
-        if is_learnt := resolved.method == "prototypes":
             loaded = without_hold_out(loaded)
         task = make_task(loaded, resolved, list(range(len(matches))), run.tasks + 1, len(known), updated)
         keeps_all = is_learnt or (resolved.method == "ridge" and _has_sums(run))
@@ -94,6 +94,14 @@ def learn_task(
 
 def _has_sums(run: Run) -> bool:
     return f"{PREFIX}counts" in run.state()
+
+
+def takes_prototypes(run: Run, data: Data, settings: Settings, asked: Mapping[str, Any]) -> bool:
+    outputs = match_classes(data.class_names, run.class_names())
+    is_open = not {"method", "epochs"} & canonical(asked).keys()
+    return settings.method == "prototypes" or (
+        is_open and _suits_prototypes(run, outputs, are_few(data, settings))
+    )
 
 
 def _suits_prototypes(run: Run, outputs: list[int], is_few: bool) -> bool:

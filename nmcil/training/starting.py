@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hw_sim.errors import InputError
+from nmcil.config.few import are_few, is_method_open, without_hold_out
 from nmcil.config.identity import unmarked
 from nmcil.config.registry import backbones, is_same_choice
 from nmcil.config.resolve import IN_MEMORY, canonical, is_network_file, resolve_settings
@@ -23,7 +24,7 @@ from nmcil.store.replacing import replacing
 from nmcil.store.run import RUNS, Run
 from nmcil.store.writer import Writer, checkpoints, is_vacant
 from nmcil.training.display import show_data, show_preset
-from nmcil.training.shared import are_few, check_classes, leader_writing, load, source_of, without_hold_out
+from nmcil.training.shared import check_classes, leader_writing, load, source_of
 from nmcil.training.speech import holds_speech
 from nmcil.training.trainer import AfterTask, Trainer
 
@@ -31,8 +32,6 @@ from nmcil.training.trainer import AfterTask, Trainer
 _FREE_ON_RESUME = {"data", *names_in(SpeedSettings)}
 # These act after a task's training, so an unfinished run can take new ones and lose nothing.
 _BUDGET = names_in(BudgetSettings)
-
-_RIDGE = {"method", "random_features", "ridge_penalty"}
 
 
 def train_run(
@@ -51,9 +50,7 @@ def train_run(
     chosen = None if preset else choose_preset(data, settings, out, resume and not overwrite)
     resolved = resolve_settings(preset or chosen, settings, data)
     name, given = default_name(preset, resolved), resolved.data if data is None else data
-    # Under one of our presets, a few samples on a pretrained backbone get the method prototypes.
-    is_open = resolved.pretrained and resolved.method == "ridge" and not resolved.target
-    is_open &= not Path(preset or "").is_file() and not canonical(settings).keys() & _RIDGE
+    is_open = is_method_open(resolved, preset, settings)
     out = RUNS / name if overwrite and out is None else out
     with join_processes(device) as processes, processes.own_random_numbers(), contextlib.ExitStack() as stack:
         if replaces := overwrite and processes.once(lambda: Path(out or "", MANIFEST).is_file()):
