@@ -363,7 +363,7 @@ def export(
         Text,
         Option(
             metavar="|".join(FORMATS),
-            help="By default the suffix of --out, the run's chip, or nir.",
+            help="By default the suffix of --out, the run's chip, or nir, or onnx where nir cannot hold it.",
             autocompletion=lambda: list(FORMATS),
         ),
     ] = None,

@@ -48,8 +48,11 @@ def test_words_become_firmware_that_hears_the_new_word(real_data):
 
 
 @needs_compiler
-def test_motion_becomes_firmware_that_follows_a_new_wearer(real_data):
+def test_motion_becomes_firmware_that_follows_a_new_wearer(real_data, capsys):
     printed = follow("docs/tutorials/motion.md")[1]
+    # Its windows are related, which widens the interval of `train` and of `export` alike.
+    trained, exported = map(int, re.findall(r"Test accuracy: .*? \((\d+) to", capsys.readouterr().out))
+    assert abs(trained - exported) <= 2 and exported < 80
     run = nmcil.Run("runs/moves")
     found = [run.class_names()[int(line.split()[0])] for line in printed.splitlines()]
     assert found == [each["class"] for each in nmcil.listen(run, "today.csv")["detections"]]

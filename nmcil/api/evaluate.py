@@ -26,6 +26,7 @@ CONFUSIONS = 10
 class ClassAccuracy(TypedDict):
     name: str
     samples: int
+    independent_samples: float
     accuracy: float
 
 
@@ -119,7 +120,12 @@ def evaluate(
         "right_and_known": _percent(found.known & is_right),
         "interval": interval(accuracy, chosen.independent),
         "classes": [
-            {"name": names[label], "samples": count, "accuracy": 100 * pairs[label, label] / count}
+            {
+                "name": names[label],
+                "samples": count,
+                "independent_samples": chosen.independent_in(label),
+                "accuracy": 100 * pairs[label, label] / count,
+            }
             for label, count in sorted(Counter(labels.tolist()).items())
         ],
         "confusions": confusions[:CONFUSIONS],

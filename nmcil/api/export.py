@@ -33,6 +33,7 @@ from nmcil.measuring.samples import choose_samples, probes
 from nmcil.measuring.trained import Trained, chosen_tasks, open_run
 from nmcil.methods.matching import prototypes_of
 from nmcil.show.notebook import displayed
+from nmcil.store.run import Run
 
 
 class ExportedFile(TypedDict):
@@ -52,6 +53,7 @@ class ExportedFile(TypedDict):
     accuracy_before: NotRequired[float]
     accuracy_after: NotRequired[float | None]  # of what was written; None if that cannot be run here
     samples: NotRequired[int]
+    independent_samples: NotRequired[float]  # fewer, if some are related
     chip: NotRequired[str]  # that `accuracy_after` was simulated on, with no reset between the samples
     # A converted file, beside the original on random input
     agreement: NotRequired[float | None]
@@ -100,7 +102,7 @@ def export(
     """Writes a task's network (by default the last; "all" for each) into RUN/exports.
 
     `out` names the file or a folder. Without a `format`, its suffix decides, or else the run's chip, or else NIR.
-    A network that is or was an ordinary one gets ONNX.
+    A run that NIR cannot hold gets ONNX, as does a network that is or was an ordinary one.
     `bits` rounds the weights, `plain` leaves out what only serves importers' faults, `sinabs` writes NIR as Sinabs
     reads it, and `streaming` gives one ONNX step. `known` adds that output to ONNX. `name` starts the symbols of C,
     and `sensitivity` is as in `predict`.
@@ -113,9 +115,11 @@ def export(
     opened = open_run(run) if is_run(run) else None
     file = None if opened else open_export(run, dt, reset, data, image_size=image_size)
     is_ordinary = isinstance(file, Imported) and file.input is not None
-    suits_nir = sinabs or not (is_ordinary or (opened and opened.settings.max_spikes == MAX_SPIKES))
-    chip = opened.settings.chip if opened else None
-    format, backend = _backend(format, out, chip or ("nir" if suits_nir else "onnx"))
+    if opened and not format:
+        default = opened.settings.chip or ("nir" if sinabs or plain or _suits_nir(opened, task) else "onnx")
+    else:
+        default = "onnx" if is_ordinary and not sinabs else "nir"
+    format, backend = _backend(format, out, default)
     flags = {"plain": plain, "sinabs": sinabs, "streaming": streaming, "known": known}
     variants = {flag: True for flag, given in flags.items() if given}
     if variants.keys() - set(backend.variants):
@@ -164,6 +168,11 @@ def export(
     if refusals:
         raise Occupied(" ".join(refusals))
     return {"run": str(run.path), "format": format, "files": files}
+
+
+def _suits_nir(run: Run, task: int | str | None) -> bool:
+    last = chosen_tasks(run, task)[-1]
+    return run.settings.max_spikes < MAX_SPIKES and not BACKENDS["nir"].obstacles(Trained(run, last))
 
 
 def _backend(format: str | None, out: str | Path | None, default: str) -> tuple[str, type[Backend]]:
@@ -229,6 +238,7 @@ def _export(trained: Trained, path: Path, request: _Request) -> ExportedFile:
             "accuracy_before": trained.run.metrics["tasks"][metadata.task - 1]["accuracy"],
             "accuracy_after": accuracy,
             "samples": len(tested),
+            "independent_samples": tested.independent,
             "approximations": backend.approximations(model),
             **written.facts(),
         }
@@ -299,7 +309,7 @@ def _writing(model: Model, path: Path, request: _Request, **extras: Any) -> Iter
     """Writes whole or not at all, and gives the size in bytes. Other exports to the path wait for the block."""
     backend = request.backend
     if obstacles := backend.obstacles(model):
-        others = [name for name, other in BACKENDS.items() if other.suffix and not other.obstacles(model)]
+        others = [name for name in ("nir", "onnx", "c") if not BACKENDS[name].obstacles(model)]
         raise InputError(
             f"This format cannot hold the network exactly: {some_of(list(map(str, obstacles)), 2)}. "
             f"{backend.advice} Export it as {' or '.join(others)} instead.".replace("  ", " ")

@@ -64,6 +64,11 @@ class SampleSet:
         """What the samples are worth for an interval, which is less than their number if some are related."""
         return len(self) if self.groups is None else effective_count(self.groups)
 
+    def independent_in(self, label: int) -> float:
+        """The same for one class."""
+        own = np.asarray(self.labels) == label
+        return int(own.sum()) if self.groups is None else effective_count(self.groups[own])
+
     def name(self, index: int) -> str:
         return str((self.names is not None and self.names[index]) or f"sample {index}")
 

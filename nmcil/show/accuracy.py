@@ -18,10 +18,7 @@ def show_eval(result: Result, verbose: bool = False) -> None:
         rows = [[short_path(each["input"]), each["actual"], each["predicted"]] for each in shown]
         show_table(["Input", "Class", "Taken for"], rows, left=(0, 1, 2))
     say(f"{_source(result)}, on the {result['data']}")
-    accuracy, on_chip = (
-        accuracy_of(result["accuracy"], result["samples"], result["independent_samples"]),
-        result["on_chip"],
-    )
+    accuracy, on_chip = _accuracy(result), result["on_chip"]
     if on_chip is None:
         say(f"Accuracy: {accuracy}", "bold")
     else:
@@ -34,10 +31,11 @@ def show_eval(result: Result, verbose: bool = False) -> None:
             f"Accuracy on a simulated {result['chip'].title()}, back to back with no reset: {accuracy}",
             "bold",
         )
-    if "background_known" in result:
+    if "background_known" in result or result["known"] < 100:
         right = accuracy_of(result["right_and_known"], result["samples"], result["independent_samples"])
+        say(f"Right and known: {right}. It takes {percent(100 - result['known'])} for none of its classes.")
+    if "background_known" in result:
         false = accuracy_of(result["background_known"], result["background_samples"])
-        say(f"Right and known: {right}")
         say(f"Background taken for a class: {false}", "bold")
     if "false_alarms_per_hour" in result:
         say(f"False alarms while listening to it: {result['false_alarms_per_hour']:,.1f} an hour", "bold")
@@ -63,6 +61,10 @@ def show_predict(result: Result, verbose: bool = False) -> None:
         warn(f"{counted(strangers, 'input')} may belong to no class that the network knows.")
 
 
+def _accuracy(measured: Result) -> str:
+    return accuracy_of(measured["accuracy"], measured["samples"], measured["independent_samples"])
+
+
 def _source(result: Result) -> str:
     return f"{result['source']}, task {result['task']}" if result["task"] else result["source"]
 
@@ -72,9 +74,7 @@ def _show_matrix(result: Result) -> None:
     rows = [
         [
             f"{number}: {name}",
-            accuracy_of(measured[name]["accuracy"], measured[name]["samples"])
-            if name in measured
-            else MISSING,
+            _accuracy(measured[name]) if name in measured else MISSING,
             *(str(count or ".") for count in counts),
         ]
         for number, (name, counts) in enumerate(zip(names, result["confusion_matrix"], strict=True))
@@ -88,7 +88,7 @@ def _show_worst(result: Result, shown: int) -> None:
     say("The weakest classes and commonest confusions; --json has the whole matrix.")
     show_table(
         ["Class", "Accuracy"],
-        [[each["name"], accuracy_of(each["accuracy"], each["samples"])] for each in worst],
+        [[each["name"], _accuracy(each)] for each in worst],
     )
     if confusions := result["confusions"][:shown]:
         rows = [[each["actual"], each["predicted"], f"{each['samples']:,}"] for each in confusions]

@@ -32,7 +32,7 @@ def show_profile(result: Result, verbose: bool = False) -> None:
     label = (
         "Accuracy as trained" if any("note" in each for each in result["targets"].values()) else "Accuracy"
     )
-    accuracy = "" if result["accuracy"] is None else f" {label} {result['accuracy']:.2f}%."
+    accuracy = "" if result["accuracy"] is None else f" {label} on those: {percent(result['accuracy'])}."
     say(
         f"Means over {result['samples']:,} {result['data']}, of {counted(result['steps'], 'step')}.{accuracy}"
     )
@@ -56,7 +56,7 @@ def show_profile(result: Result, verbose: bool = False) -> None:
         if notes := [note for note in _notes(estimate) if verbose or note[0] in _ALWAYS_SHOWN]:
             say(f"{name}: {estimate['description']}".removesuffix(": "), "bold")
             show_notes(notes)
-    if not verbose:
+    if not verbose and _chips_and_programs(result)[0]:
         say("Energy and latency are estimates. --verbose gives their sources and limits.")
     show_left_out(result)
     for warning in result["warnings"]:

@@ -19,7 +19,7 @@ def show_export(result: Result, verbose: bool = False) -> None:
             if file["task"]
             else counted(file["classes"], "output")
         )
-        say_whole(f"Wrote {file['path']} ({contents}, {quantity(file['bytes'], 'B')})")
+        say_whole(f"Wrote {file['path']} ({contents}, {quantity(file['bytes'], 'B')} on disk)")
         if file.get("agreement") is not None:
             say(
                 f"On random input it picks the same class as the original for {percent(file['agreement'])}, "
@@ -61,7 +61,11 @@ def _show_conversion(cost: Result, verbose: bool) -> None:
 
 def _show_rounding(file: Result, verbose: bool) -> None:
     measured = file["accuracy_after"] is not None
-    after = accuracy_of(file["accuracy_after"], file["samples"]) if measured else "not measured"
+    after = (
+        accuracy_of(file["accuracy_after"], file["samples"], file["independent_samples"])
+        if measured
+        else "not measured"
+    )
     before = percent(file["accuracy_before"])
     if chip := file.get("chip"):
         say(

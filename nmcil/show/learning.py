@@ -36,6 +36,7 @@ def show_learn(result: Result, verbose: bool = False) -> None:
     added = counted(len(last["new_classes"]), "new class") if last["new_classes"] else "more samples"
     say(f"Learnt {added} as task {after['task']}.", "bold")
     old = sum(last["class_samples"][: before["classes"]])
+    new, worth = after["samples"] - old, last.get("independent_samples", 0) / max(after["samples"], 1)
     rows = [
         ["Classes", str(before["classes"]), str(after["classes"])],
         [
@@ -45,8 +46,12 @@ def show_learn(result: Result, verbose: bool = False) -> None:
                 for side, task in zip((before, after), result["tasks"][-2:], strict=True)
             ),
         ],
-        ["  on the old classes", percent(before["accuracy"]), accuracy_of(last["old_accuracy"], old)],
-        ["  on the new classes", MISSING, accuracy_of(last["new_accuracy"], after["samples"] - old)],
+        [
+            "  on the old classes",
+            percent(before["accuracy"]),
+            accuracy_of(last["old_accuracy"], old, worth * old),
+        ],
+        ["  on the new classes", MISSING, accuracy_of(last["new_accuracy"], new, worth * new)],
         [f"Energy on {after['target']}", *(quantity(side["energy_j"], "J") for side in (before, after))],
     ]
     show_table(["", "Before", "After"], rows)

@@ -20,6 +20,7 @@ SAMPLES = 64  # that costs and verification are taken on
 class ClassScore(NamedTuple):
     accuracy: float
     samples: int
+    independent: float
     name: str
     taken_for: str | None  # most often, when it is wrong
 
@@ -88,9 +89,15 @@ class Findings:
         errors = self.confusion - np.diag(self.confusion.diagonal())
         scores = [
             ClassScore(
-                100 * (1 - row.sum() / count), count, name, self.names[row.argmax()] if row.any() else None
+                100 * (1 - row.sum() / count),
+                count,
+                self.tested.independent_in(label),
+                name,
+                self.names[row.argmax()] if row.any() else None,
             )
-            for name, row, count in zip(self.names, errors, self.confusion.sum(1).tolist(), strict=True)
+            for label, (name, row, count) in enumerate(
+                zip(self.names, errors, self.confusion.sum(1).tolist(), strict=True)
+            )
             if count
         ]
         return sorted(scores, key=lambda score: score.accuracy)

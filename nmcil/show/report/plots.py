@@ -152,6 +152,7 @@ def accuracy_by_task(axes: Axes, findings: Findings) -> None:
 def old_against_new(axes: Axes, findings: Findings) -> None:
     for key, label in {"old_logit": "Old classes", "new_logit": "New classes"}.items():
         _plot_by_task(axes, _by_task(findings, key), label=label)
+    axes.axhline(0, visible=False)  # so that a tiny gap does not fill the plot
     axes.set_ylabel("Mean logit of the true class")
     axes.legend()
 

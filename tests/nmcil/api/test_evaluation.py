@@ -77,8 +77,8 @@ def test_labels_meet_outputs_by_name(digits_run, tmp_path):
     np.savez("few.npz", x_test=x, y_test=["7"] * 4 + ["2"] * 4)
     result = nmcil.evaluate(digits_run, "few.npz")
     assert result["classes"] == [
-        {"name": "2", "samples": 4, "accuracy": 100},
-        {"name": "7", "samples": 4, "accuracy": 75},
+        {"name": "2", "samples": 4, "independent_samples": 4, "accuracy": 100},
+        {"name": "7", "samples": 4, "independent_samples": 4, "accuracy": 75},
     ]
     assert result["confusions"] == [{"actual": "7", "predicted": "2", "samples": 1}]
     shutil.copytree(digits_run.path, "runs/digits")

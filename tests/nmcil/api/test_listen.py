@@ -58,6 +58,18 @@ def test_an_export_detects_what_its_run_does(lamp):
         assert nmcil.listen(out, lamp.file)["detections"] == nmcil.listen(lamp.run, lamp.file)["detections"]
 
 
+def test_a_network_that_nir_cannot_hold_is_exported_as_onnx_by_default(lamp, tmp_path):
+    assert nmcil.export(lamp.run, out=tmp_path)["format"] == "onnx"
+    with pytest.raises(nmcil.InputError, match="as onnx or c instead"):
+        nmcil.export(lamp.run, "nir", out=tmp_path)
+
+
+def test_inspect_holds_none_of_a_few_samples_out_as_train_and_learn_do_not(lamp):
+    for run in None, lamp.run:
+        result = nmcil.inspect(lamp.file.parent / "taught", run=run)
+        assert (result["train_samples"], result["test_samples"]) == (9, 0)
+
+
 def test_sensitivity_moves_the_threshold(lamp):
     counts = [
         len(nmcil.listen(lamp.run, lamp.file, sensitivity=each)["detections"]) for each in (0, 0.25, 0.5)
