@@ -147,7 +147,8 @@ def find_channels(where: str, columns: Sequence[Column], channels: Sequence[str]
             names = ", ".join(repr(name) for name in channel_names(columns) if name)
             raise InputError(
                 f"{where} needs one column of numbers called {wanted!r}, and has {names or 'no row of names'}. "
-                f"Make its first row the names, with {', '.join(channels)} among them."
+                f"Make its first row the names, with {', '.join(channels)} among them. If each sensor has a "
+                "file of its own, give their folder."
             )
         found += matches
     return found

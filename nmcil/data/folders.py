@@ -172,7 +172,7 @@ def _check_level(home: Folder) -> None:
         raise InputError(
             f"{groups[0].path} and {groups[1].path} hold the same folders, such as {min(most)!r}, so either "
             "level could be the classes. If the outer folders are splits, name them train and test. "
-            "Otherwise set class_folders to 'outer' or 'inner'."
+            f"Otherwise set class_folders to 'outer' if {groups[0].name!r} is a class, or else to 'inner'."
         )
 
 

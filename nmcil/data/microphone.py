@@ -17,8 +17,8 @@ def microphone_pieces(rate: int) -> Iterator[np.ndarray]:
         import sounddevice
     except (ImportError, OSError) as error:
         raise InputError(
-            'A microphone needs the extra "microphone" and PortAudio. Run `pip install ".[microphone]"` in '
-            "the clone, and on Debian `apt-get install libportaudio2`."
+            "A microphone needs an extra and PortAudio. Run `pip install 'nmcil[microphone]'`, and on Debian "
+            "`apt-get install libportaudio2`."
         ) from error
     try:
         with suppress(KeyboardInterrupt), sounddevice.InputStream(channels=1, dtype="int16") as stream:

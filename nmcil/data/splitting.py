@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from export.model.format import InputFormat
 from export.text import counted
-from nmcil.data.account import Note, passing_over
+from nmcil.data.account import Note
 from nmcil.data.related import groups_of, linked, relations, sample_fingerprints, window_relations
 from nmcil.data.samples import Samples, join
 
@@ -110,15 +110,13 @@ def _split(samples: Samples, links: csr_array, class_names: list[str], fraction:
     if samples.x.dtype == object:  # a log that has several classes goes to one side with them all
         is_chosen = _recordings_held_out(samples, links, fraction, seed)
         is_test = np.where(np.isin(samples.y, samples.y[is_chosen]), is_chosen, is_test)
-    is_train, notes = (
-        ~is_test & (groups >= 0),
-        _group_notes(samples, groups, [class_names[i] for i in uniform]),
-    )
+    is_train, whole_groups = ~is_test & (groups >= 0), groups.copy()
     test = replace(samples[is_test], groups=groups[is_test])
     groups[is_train] = _groups(
         samples.y[is_train], _among(links, is_train), MAX_VALIDATION_SHARE, LARGEST_VALIDATION_GROUP
     )[0]
     train = replace(samples, groups=groups)[is_train & (groups >= 0)]
+    notes = _group_notes(samples, np.where(groups < 0, -1, whole_groups), [class_names[i] for i in uniform])
     return train, test, notes + _gap_notes(samples, groups < 0)
 
 
@@ -184,7 +182,7 @@ def _group_notes(samples: Samples, groups: np.ndarray, uniform: list[str]) -> li
     notes, (numbers, sizes) = [], np.unique_counts(groups[groups >= 0])
     if names := samples.described(np.isin(groups, numbers[sizes > 1])):
         text = (
-            f"{len(names):,} samples are copies, bursts or overlapping windows, in "
+            f"{len(names):,} samples look like copies, bursts or overlapping windows, in "
             f"{counted(int((sizes > 1).sum()), 'group')}. No group is on both sides of the split."
         )
         notes.append(Note(text, False, names))
@@ -198,4 +196,10 @@ def _group_notes(samples: Samples, groups: np.ndarray, uniform: list[str]) -> li
 
 
 def _gap_notes(samples: Samples, is_gap: np.ndarray) -> list[Note]:
-    return passing_over(samples.described(is_gap), "they overlap a held-out part of their recording", False)
+    if not (names := samples.described(is_gap)):
+        return []
+    text = (
+        f"Passing over {counted(len(names), 'sample')} at the cuts that set a part of a recording aside for "
+        f"validation or testing, as in {names[0]!r}."
+    )
+    return [Note(text, False, names)]
