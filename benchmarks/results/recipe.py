@@ -8,7 +8,8 @@ from nmcil.methods.alade import Alade
 
 BASE = {"preset": "alade-cifar100-cpu", "validation": True, "classes": 20, "tasks": 2, "memory": 400}
 BASE |= {"samples_per_class": 200, "epochs": 16, "first_task_length": 1, "batch_size": 64}
-BASE |= {"learning_rate": 0.005, "weight_decay": 0.05, "label_smoothing": 0}
+BASE |= {"optimizer": "adam", "learning_rate": 0.005, "weight_decay": 0.05, "stage2_weight_decay": 0.0005}
+BASE |= {"cutout": 0, "colour_jitter": 0, "label_smoothing": 0, "decay_norms": True}
 ONE_SPIKE = {"max_spikes": 1, "threshold": 1}
 SHARED_LAYERS = 3
 REGULARISED = {"cutout": 8, "colour_jitter": 0.15, "label_smoothing": 0.2, "decay_norms": False}
