@@ -1,6 +1,7 @@
 """A network made ready to run."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from math import isfinite
 from numbers import Real
 
@@ -9,6 +10,7 @@ import nir
 from hw_sim.engine.neurons import DelayLine, NeuronGroup
 from hw_sim.engine.rules import StepError, rule_of
 from hw_sim.engine.synapses import LinearPool, MaxPool, synapses_of
+from hw_sim.engine.threads import thread_count
 from hw_sim.errors import InputError
 from hw_sim.graph.extensions import MaxPool2d
 from hw_sim.graph.flat import FlatGraph
@@ -16,6 +18,7 @@ from hw_sim.graph.nodes import CONVOLUTIONS, MATRICES, POOLS, WIRES, Node
 from hw_sim.graph.step_hint import suggest_step
 
 _SLOTS_AT_ONCE = 2**20  # of the widest node: small enough to stay in the cache, large enough to hide Python
+_WEIGHTS_FOR_THREADS = 2**22  # fewer are arranged mostly in Python, which threads cannot share
 _SANAFE_RESOLUTION = 1 / 64
 
 
@@ -49,9 +52,10 @@ class RunPlan:
             if isinstance(n.op, POOLS)
         }
         self.scales = {n: n.grid.pack(n.values("scale")) for n in self.nodes if isinstance(n.op, nir.Scale)}
-        self.synapses = {
-            n: synapses_of(n) for n in self.nodes if isinstance(n.op, (*CONVOLUTIONS, *MATRICES))
-        }
+        weighted = [n for n in self.nodes if isinstance(n.op, (*CONVOLUTIONS, *MATRICES))]
+        is_large = sum(n.all_weights for n in weighted) > _WEIGHTS_FOR_THREADS
+        with ThreadPoolExecutor(thread_count() if is_large else 1) as pool:
+            self.synapses = dict(zip(weighted, pool.map(synapses_of, weighted), strict=True))
 
         self.recurrent_sources = {source for node in self.nodes for source in node.late_sources}
         receivers = Counter(source for node in self.nodes for source in node.sources)

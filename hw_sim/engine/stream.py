@@ -1,7 +1,5 @@
 """Checking inputs, and sharing their samples among threads."""
 
-import functools
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,11 +7,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeVar
 
-import numba
 import numpy as np
-from joblib import cpu_count
 
 from hw_sim.engine.plan import RunPlan
+from hw_sim.engine.threads import thread_count
 from hw_sim.errors import InputError
 from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.limits import MAX_EVENTS
@@ -62,7 +59,7 @@ def in_pieces(
 
     Only a few pieces are under way at once. Their size depends on the graph, never on the number of threads.
     """
-    threads = _thread_count()
+    threads = thread_count()
     under_way: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for batch in batches:
@@ -81,13 +78,3 @@ def in_pieces(
                     yield under_way.popleft().result()
         while under_way:
             yield under_way.popleft().result()
-
-
-def _thread_count() -> int:
-    """Numba's, within OMP_NUM_THREADS and a container's limit on processor time."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    most = min(vars(numba.config)["NUMBA_NUM_THREADS"], _usable_cores())
-    return min(most, int(asked)) if asked.isdecimal() and int(asked) else most
-
-
-_usable_cores = functools.cache(cpu_count)
