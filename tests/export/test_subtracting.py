@@ -75,7 +75,7 @@ def test_so_do_onnx_verify_and_profile(neuron):
     assert verdicts["snnTorch"]["spikes"] == hidden.sum() + expected.sum()
     spikes = nmcil.profile("theirs.nir", input=X, **SUBTRACTING)["per_sample"]["spikes"]
     assert spikes == pytest.approx((hidden.sum() + expected.sum()) / len(X))
-    with pytest.raises(nmcil.InputError, match=r"resets by subtraction.*as onnx instead"):
+    with pytest.raises(nmcil.InputError, match=r"resets by subtraction.*as onnx or c instead"):
         nmcil.export("theirs.nir", **SUBTRACTING)
 
 
