@@ -77,7 +77,7 @@ def junk_for(form):
 
 
 def measure(name, settings, folder):
-    run = nmcil.train(out=folder / name, quiet=True, **settings)
+    run = nmcil.train(out=folder / "runs" / name, quiet=True, **settings)
     source = nmcil.export(run)["files"][0]["path"] if run.settings.chip else run
     kinds = junk_for(run.input)
     raw, labels = np.concatenate(list(kinds.values())), np.repeat(list(kinds), list(map(len, kinds.values())))
