@@ -11,6 +11,7 @@ from typing import Any
 import numba.extending
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import int32_t, voidptr_t
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from hw_sim.graph.geometry import LANES
@@ -88,11 +89,39 @@ load_four = _loader(Vector(4 * LANES))
 
 
 @intrinsic
+def load_apart(_: Any, array: Any, offset: Any, stride: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, values = (
+            context.make_array(array)(context, builder, args[0]).data,
+            context.get_value_type(Vector())(None),
+        )
+        for lane in range(LANES):
+            at = builder.add(args[1], builder.mul(args[2], args[2].type(lane)))
+            values = builder.insert_element(values, builder.load(builder.gep(data, [at])), int32_t(lane))
+        return values
+
+    return Vector()(array, types.intp, types.intp), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, values: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args, values), align=4)
 
     return types.void(array, types.intp, values), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring a value into the second-level cache. The offset may lie beyond the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args, Vector()), voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, int32_t, int32_t, int32_t])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [voidptr_t], kind)
+        builder.call(function, [address, int32_t(0), int32_t(2), int32_t(1)])  # to read, keep in L2, data
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic

@@ -44,7 +44,7 @@ class NeuronRule:
 
 
 def rule_of(node: Node, dt: float | None) -> NeuronRule:
-    op, values = node.op, node.values
+    op, values = node.op, node.constants
     if isinstance(op, Neuron):
         return _own_rule(node, op)
     if isinstance(op, nir.Threshold):
@@ -86,24 +86,24 @@ def _own_rule(node: Node, op: Neuron) -> NeuronRule:
     if op.kind == "quantiser" and op.ceiling:
         return NeuronRule(0, floor=-op.ceiling, ceiling=op.ceiling, whole=True)
     floor = -np.inf if op.floor is None else op.floor
-    rule = NeuronRule(node.values("decay"), floor=floor, synaptic_decay=node.values("synaptic_decay"))
+    rule = NeuronRule(node.constants("decay"), floor=floor, synaptic_decay=node.constants("synaptic_decay"))
     if not node.spiking:
         return rule
     drop = 0 if op.reset == "zero" else op.threshold / (op.decay if op.reset == "delayed" else 1)
-    unit = node.values("threshold")
+    unit = node.constants("threshold")
     just_under = np.nextafter(unit, np.float32(0))  # turns > into >=
     return replace(rule, threshold=just_under, unit=unit, reset=np.ravel(drop), subtract=op.reset != "zero")
 
 
 def _rate(node: Node, tau: str, step: np.float32) -> np.ndarray:
     """dt / tau. Both are float32, so that a tau written as twice dt gives exactly one half."""
-    shortest = node.values(tau).min()
+    shortest = node.constants(tau).min()
     if step > shortest * 1.0001:
         raise StepError(
             f"Node {node.name!r} ({node.type}) has a {tau} of {shortest:g}, shorter than the step of {step:g}, "
             "so it would oscillate. Pass the --dt that the graph was written for.",
         )
-    return np.minimum(step / node.values(tau), 1)
+    return np.minimum(step / node.constants(tau), 1)
 
 
 def _gain(gain: np.ndarray) -> np.ndarray:

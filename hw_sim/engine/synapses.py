@@ -9,6 +9,7 @@ import numpy as np
 
 from hw_sim.engine import gather, kernels, lookup
 from hw_sim.engine.signals import Signal, as_frames, as_words, blank_marks
+from hw_sim.engine.weights import arrange
 from hw_sim.graph.geometry import LANES, Grid, Window, aligned
 from hw_sim.graph.nodes import Node
 
@@ -35,24 +36,19 @@ class Synapses:
     """
 
     def __init__(self, node: Node) -> None:
-        source, grid = node.input_grid, node.grid
-        kernel = node.kernel()
-        tap_order = _tap_order(node.windows[1])
-        weights = aligned((source.channels, *kernel.shape[2:], grid.pitch))
-        weights.fill(-0.0)
-        for start in range(0, grid.channels, 64):  # in bands, which transposes several times faster
-            band = kernel[start : start + 64].transpose(1, 2, 3, 0)[:, :, tap_order]
-            weights[..., start : start + band.shape[-1]] = band
-        zeros = weights == 0
-        weights[zeros] = -0.0
-        self.weights = weights.reshape(source.channels, -1)
-
-        self.bias = _padded(getattr(node.op, "bias", None), grid)[0]
-        self.position_of = _positions(source)
+        source, grid, (rows, columns) = node.input_grid, node.grid, node.windows
+        self.weights = aligned((source.channels, rows.taps * columns.taps * grid.pitch))
+        starts = np.arange(0, self.weights.size, grid.pitch).reshape(-1, rows.taps, columns.taps)
+        starts = starts[..., np.argsort(_tap_order(columns))]
+        per_tap = arrange(node, self.weights, starts, np.arange(0, grid.pitch, LANES))
+        self.bias, self.fan_out = (
+            _padded(getattr(node.op, "bias", None), grid)[0],
+            _fan_out(per_tap, rows, columns),
+        )
+        self.position_of = np.repeat(
+            np.arange(source.positions, dtype=np.int32), source.pitch // LANES
+        )  # by byte
         self.first_run, self.runs = _runs(node)
-        per_tap = (grid.pitch - zeros.sum(axis=-1))[:, :, np.argsort(tap_order)]
-        per_tap = np.pad(per_tap, ((0, source.pitch - source.channels), (0, 0), (0, 0)))
-        self.fan_out = _fan_out(per_tap, *node.windows)
         self.useful = as_words(self.fan_out)
 
     def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> OperationCounts:
@@ -95,32 +91,17 @@ class WideSynapses:
     """The same for a convolution that `gather` suits."""
 
     def __init__(self, node: Node) -> None:
-        self.weights, per_tap = gather.banded(node)
+        self.tiles, per_tap = gather.tiled(node)
         self.bias, self.fan_out = _padded(node.op.bias, node.grid)[0], _fan_out(per_tap, *node.windows)
-        self.position_of = _positions(node.input_grid)
         self.ys, self.xs = (window.reach() for window in node.windows)
 
     def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> OperationCounts:
-        (words, values), grid, events = signal.events(), signal.grid, signal.senders()
-        slots, firsts = np.empty(events + 8, np.int32), np.zeros((len(words), grid.positions + 1), np.int64)
-        met = gather.index(words, self.position_of, self.fan_out, slots, firsts)
-        amounts, shape = values[values != 0], (grid.rows, grid.columns, grid.pitch)
-        gather.gather(
-            slots,
-            amounts,
-            firsts,
-            shape,
-            self.ys,
-            self.xs,
-            self.weights,
-            self.bias,
-            as_frames(totals),
-            overwrite,
-        )
-        if analog or not len(amounts):
-            return OperationCounts(met, 0, 0)
-        reached, counts = self.fan_out[slots[:events]], np.abs(amounts).astype(np.int64)
-        return OperationCounts(met, int(reached[counts > 1].sum()), int(reached @ counts) - met)
+        (words, values), grid = signal.events(), signal.grid
+        events = gather.index(words, grid.positions, grid.pitch, grid.channels)
+        amounts, operations = gather.count(*events, values, self.fan_out, len(words), grid.pitch)
+        layer = (grid.rows, grid.columns), self.ys, self.xs, self.tiles, self.bias
+        gather.gather(*events, amounts if len(values) else None, *layer, as_frames(totals), overwrite)
+        return OperationCounts(operations[0], 0, 0) if analog else OperationCounts(*operations)
 
 
 class DepthwiseSynapses:
@@ -192,11 +173,6 @@ def synapses_of(node: Node) -> Synapses | NarrowSynapses | WideSynapses | Depthw
     return (WideSynapses if gather.suits(node) else NarrowSynapses if lookup.suits(node) else Synapses)(node)
 
 
-def _positions(grid: Grid) -> np.ndarray:
-    """The position of each byte of spikes."""
-    return np.repeat(np.arange(grid.positions, dtype=np.int32), grid.pitch // LANES)
-
-
 def _padded(values: np.ndarray | None, grid: Grid) -> np.ndarray:
     """[..., channels] as [n, pitch], with -0.0 for each zero."""
     given = np.reshape(np.zeros(grid.channels) if values is None else values, (-1, grid.channels))
@@ -232,9 +208,8 @@ def _fan_out(per_tap: np.ndarray, rows: Window, columns: Window) -> np.ndarray:
     """The non-zero weights that each input slot meets, from those of each [channel, row tap, column tap]."""
     counts = per_tap.transpose(1, 2, 0).astype(np.int32)
     for window in (rows, columns):
-        source, _, tap = window.links().T
-        summed = np.zeros((window.inputs, *counts.shape[1:]), np.int32)
-        for index in range(window.taps):
-            summed[source[tap == index]] += counts[index]
-        counts = summed.swapaxes(0, 1)
-    return counts.flatten()
+        summed = np.zeros((len(counts[0]), window.inputs, counts.shape[-1]), np.int32)
+        for tap in range(window.taps):
+            summed[:, window.under(tap)] += counts[tap, :, None]
+        counts = summed
+    return counts.ravel()

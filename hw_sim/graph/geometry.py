@@ -93,6 +93,11 @@ class Window:
             + np.arange(self.taps) * self.dilation
         )
 
+    def under(self, tap: int) -> slice:
+        """The inputs that a tap passes over."""
+        first = tap * self.dilation - self.padding
+        return slice(max(first, first % self.stride), max(first + self.outputs * self.stride, 0), self.stride)
+
     def links(self) -> np.ndarray:
         """Every (input, output, tap) that is joined, as rows sorted in that order. Padding joins nothing."""
         output, tap = np.indices((self.outputs, self.taps)).reshape(2, -1)

@@ -39,6 +39,9 @@ class Node:
     input_grid: Grid = Grid(1, 1, 1)  # noqa: RUF009
     grid: Grid = Grid(1, 1, 1)  # noqa: RUF009
     all_weights: int = 0  # zeros too, with groups written out
+    ranges: dict[str, tuple[float, float]] = field(
+        default_factory=dict, repr=False
+    )  # of each checked parameter
 
     def __post_init__(self) -> None:
         if isinstance(self.op, CONVOLUTIONS):
@@ -103,7 +106,8 @@ class Node:
     @cached_property
     def silent(self) -> bool:
         """Whether it sends zero whatever it is given."""
-        return self.weight is not None and not self.weights and not np.any(getattr(self.op, "bias", 0))
+        factors = (self.ranges[name] for name in ("weight", "scale", "bias") if name in self.ranges)
+        return self.weight is not None and all(each == (0, 0) for each in factors)
 
     def values(self, parameter: str) -> np.ndarray:
         """An elementwise parameter as float32 [size]."""
@@ -111,6 +115,11 @@ class Node:
         if values.size not in (1, self.size):
             values = np.broadcast_to(values, self.shape)
         return np.broadcast_to(values.reshape(-1), self.size)
+
+    def constants(self, parameter: str) -> np.ndarray:
+        """The same, but a single value if all are equal."""
+        lowest, highest = self.ranges[parameter]
+        return np.array([lowest], np.float32) if lowest == highest else self.values(parameter)
 
     def kernel(self) -> np.ndarray:
         """The weights as [output channels, input channels, row taps, column taps], groups written out.
@@ -144,7 +153,8 @@ class Node:
         if values.dtype.kind not in "biuf" or not values.size:
             raise self.error(f"has no numbers in its {parameter}. Export the network again")
         largest, distinct = float(np.finfo(np.float32).max), _unrepeated(values)
-        if not (-largest <= float(distinct.min()) and float(distinct.max()) <= largest):
+        lowest, highest = self.ranges[parameter] = float(distinct.min()), float(distinct.max())
+        if not (-largest <= lowest and highest <= largest):
             raise self.error(f"has NaN or infinite values in its {parameter}. Check how it was trained")
         return values
 
@@ -264,7 +274,7 @@ class Node:
             if values.size > 1 and not repeats_to(values.shape, self.input_shape):
                 self.expect(values.shape)
                 self.shape = values.shape
-            least = _unrepeated(values).min()
+            least = self.ranges[parameter][0]
             if parameter.startswith("tau") and least <= 0:
                 raise self.error(
                     f"has a {parameter} of {least:g}. A time constant must be positive. {_CLAMP}"

@@ -50,7 +50,9 @@ def test_random_graphs_match_torch_and_the_definitions(seed, analog):
     assert_matches_dense(graph, inputs, hw_sim.simulate(graph, inputs, dt=DT, record=True))
 
 
-@pytest.mark.parametrize(("channels", "widths"), [((1, 16), [9, 16, 30]), ((25, 41), [59, 64, 128])])
+@pytest.mark.parametrize(
+    ("channels", "widths"), [((1, 16), [9, 16, 30]), ((25, 41), [59, 64, 128]), ((60, 140), [64, 125])]
+)
 @given(
     draw=st.data(),
     size=st.tuples(st.integers(5, 8), st.integers(5, 8)),
