@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -91,7 +91,7 @@ def profile(
 
     samples = sum(map(len, outputs))
     means = defaultdict(float, {key: amount / samples for key, amount in counts.items()})
-    layers = [asdict(layer) for layer in list_layers(network, counts)]
+    layers = [vars(layer) for layer in list_layers(network, counts)]
     chip_steps = all_steps / samples + plan.lag
     mean_outputs = np.concatenate(outputs)
     per_sample = {name: sum(layer[name] for layer in layers) / samples for name in COUNTS}

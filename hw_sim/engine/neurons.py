@@ -37,14 +37,16 @@ class NeuronGroup:
         rows = [getattr(rule, name) for name in integration.CONSTANTS]
         if not self.filtered:
             rows[integration.GAIN] = rule.gain * rule.synaptic_gain
-        shape = node.grid.channels, -1
-        rows = [np.reshape(row, shape if np.size(row) > 1 else (1, 1)) for row in rows]
-        self.varied = any((row != row[:, :1]).any() for row in rows)  # within a channel
+        rows = [row.reshape(node.grid.channels if row.size > 1 else 1, -1) for row in map(np.asarray, rows)]
+        self.varied = any(row.size > 1 and (row != row[:, :1]).any() for row in rows)  # within a channel
         grid = node.grid if self.varied else Grid(1, 1, node.grid.channels)
-        rows = [np.broadcast_to(row[:, : grid.positions], (grid.channels, grid.positions)) for row in rows]
-        packed = grid.pack(np.stack(rows).reshape(len(rows), -1))  # padding stays at 0, which is not above 0
+        packed = np.zeros((len(rows), grid.positions, grid.pitch), np.float32)  # padding stays 0, not above 0
+        for row, values in zip(packed, rows, strict=True):
+            row[:, : grid.channels] = values[:, : grid.positions].T
         width = integration.WIDE if self.is_plain else LANES
-        packed = np.tile(packed, width // gcd(width, grid.slots)).reshape(len(rows), -1, width).swapaxes(0, 1)
+        packed = (
+            np.tile(packed, (width // gcd(width, grid.slots), 1)).reshape(len(rows), -1, width).swapaxes(0, 1)
+        )
         self.constants = aligned(packed.shape)
         self.constants[:] = packed
 

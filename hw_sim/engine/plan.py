@@ -54,8 +54,9 @@ class RunPlan:
         self.scales = {n: n.grid.pack(n.values("scale")) for n in self.nodes if isinstance(n.op, nir.Scale)}
         weighted = [n for n in self.nodes if isinstance(n.op, (*CONVOLUTIONS, *MATRICES))]
         is_large = sum(n.all_weights for n in weighted) > _WEIGHTS_FOR_THREADS
-        with ThreadPoolExecutor(thread_count() if is_large else 1) as pool:
-            self.synapses = dict(zip(weighted, pool.map(synapses_of, weighted), strict=True))
+        with ThreadPoolExecutor(thread_count()) as pool:
+            arranged = (pool.map if is_large else map)(synapses_of, weighted)
+            self.synapses = dict(zip(weighted, arranged, strict=True))
 
         self.recurrent_sources = {source for node in self.nodes for source in node.late_sources}
         receivers = Counter(source for node in self.nodes for source in node.sources)

@@ -97,10 +97,10 @@ class WideSynapses:
 
     def add_to(self, totals: np.ndarray, signal: Signal, overwrite: bool, analog: bool) -> OperationCounts:
         (words, values), grid = signal.events(), signal.grid
-        events = gather.index(words, grid.positions, grid.pitch, grid.channels)
-        amounts, operations = gather.count(*events, values, self.fan_out, len(words), grid.pitch)
+        events, firsts = gather.index(words, grid.positions, grid.pitch, grid.channels)
+        amounts, operations = gather.count(events, firsts, values, self.fan_out, len(words), grid.pitch)
         layer = (grid.rows, grid.columns), self.ys, self.xs, self.tiles, self.bias
-        gather.gather(*events, amounts if len(values) else None, *layer, as_frames(totals), overwrite)
+        gather.gather(events, firsts, amounts if len(values) else None, *layer, as_frames(totals), overwrite)
         return OperationCounts(operations[0], 0, 0) if analog else OperationCounts(*operations)
 
 

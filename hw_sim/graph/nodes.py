@@ -159,8 +159,9 @@ class Node:
         return values
 
     def _per_axis(self, parameter: str, axes: int, least: int) -> list[int]:
-        values = self._array(parameter).flat[:4].tolist()
-        if len(values) not in (1, axes) or any(value < least or value % 1 for value in values):
+        values = np.asarray(getattr(self.op, parameter)).flat[:4].tolist()
+        are_whole = (isinstance(value, int | float) and least <= value and value % 1 == 0 for value in values)
+        if len(values) not in (1, axes) or not all(are_whole):
             raise self.error(f"needs whole numbers from {least} as its {parameter}, not {values}")
         return [int(value) for value in values] * (axes // len(values))
 
