@@ -6,6 +6,7 @@ from math import isfinite
 from numbers import Real
 
 import nir
+import numpy as np
 
 from hw_sim.engine.neurons import DelayLine, NeuronGroup
 from hw_sim.engine.rules import StepError, rule_of
@@ -17,7 +18,8 @@ from hw_sim.graph.flat import FlatGraph
 from hw_sim.graph.nodes import CONVOLUTIONS, MATRICES, POOLS, WIRES, Node
 from hw_sim.graph.step_hint import suggest_step
 
-_SLOTS_AT_ONCE = 2**20  # of the widest node: small enough to stay in the cache, large enough to hide Python
+# A piece is large enough to hide Python, unless its widest node would leave the cache.
+_OPERATIONS_AT_ONCE, _SLOTS_AT_ONCE = 2**32, 2**21
 _WEIGHTS_FOR_THREADS = 2**22  # fewer are arranged mostly in Python, which threads cannot share
 _SANAFE_RESOLUTION = 1 / 64
 
@@ -70,7 +72,9 @@ class RunPlan:
         self.depths = self._depths()
         # The steps that a chip takes beyond the input's own. Spikes leave it at once.
         self.lag = max((self.depths[node] for node in (*self.neurons, *self.synapses)), default=0)
-        self._widest = max(max(node.grid.slots, node.input_grid.slots) for node in self.nodes)
+        widest = max(max(node.grid.slots, node.input_grid.slots) for node in self.nodes)
+        operations = sum(np.size(node.op.weight) * node.grid.positions for node in weighted)
+        self._frames_at_once = min(_SLOTS_AT_ONCE // widest, _OPERATIONS_AT_ONCE // max(operations, 1))
 
     def takes_analog(self, node: Node) -> bool:
         return any(source in self.analog for source in (*node.sources, *node.late_sources))
@@ -83,7 +87,7 @@ class RunPlan:
 
     def piece(self, steps: int) -> tuple[int, int]:
         """How many samples and steps to take through each node at a time."""
-        frames = _SLOTS_AT_ONCE // self._widest
+        frames = self._frames_at_once
         stretch = 1 if self.recurrent_sources else min(steps, max(frames, 4))
         return min(max(frames // stretch, 1), 32), stretch
 
