@@ -302,6 +302,7 @@ DAMAGE = {
         (None, "verify missing.nir", "does not exist"),
         (None, "verify runs/tiny", "is a folder"),
         (None, "eval runs/tiny/run.json", "not a .nir or .onnx file"),
+        (None, "listen runs/tiny/run.json", "Name the network first"),
         (None, "predict runs/tiny missing.png", "missing.png"),
         ("cut run", "eval runs/tiny", "cut short"),
         ("cut nir", "profile bad.nir", "cut short"),

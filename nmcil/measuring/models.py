@@ -69,7 +69,7 @@ def open_export(
                 "or give the module itself in Python."
             )
         cause = "is a folder that holds no export" if path.is_dir() else "is not a .nir or .onnx file"
-        raise InputError(f"{path} {cause}. Give what `nmcil export` wrote.")
+        raise InputError(f"{path} {cause}. Name the network first: a run, or what `nmcil export` wrote.")
     if backend is NirFile:
         return _check_dt(NirFile(path, dt, reset), dt)
     check_no_reset(path, reset)

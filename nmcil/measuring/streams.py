@@ -17,6 +17,7 @@ from export.model.sensors import movement
 from export.model.xylo_search import LEAD, TAIL
 from hw_sim.errors import InputError
 from nmcil.data import read_pieces
+from nmcil.data.files import check_readable
 from nmcil.data.inputs import files_in, recording_paths
 from nmcil.data.pcm import pcm_pieces
 from nmcil.data.sound import stream_frames
@@ -147,6 +148,7 @@ def read_streams(inputs: Any, form: InputFormat) -> Iterator[Stream]:
         return
     assert form.front_end
     for file in [file for path in paths for file in files_in(path, form)]:
+        check_readable(file)
         yield sound_stream(str(file), pcm_pieces(file, form.front_end.rate), form)
 
 

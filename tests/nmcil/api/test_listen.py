@@ -117,12 +117,14 @@ def test_the_report_draws_a_recording_and_hides_its_folder(lamp):
         ({}, "Give the paths of recordings"),
         ({"recordings": "absent.wav"}, "absent.wav"),
         ({"recordings": "notes.wav"}, "not a sound file"),
+        ({"recordings": "room.pcm"}, "Convert it to WAV"),
         ({"recordings": "notes.wav", "microphone": True}, "either recordings or"),
         ({"recordings": "notes.wav", "sensitivity": 2}, "from 0 to 1"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(lamp, tmp_path, given, cause):
     (tmp_path / "notes.wav").write_text("no sound")
+    (tmp_path / "room.pcm").write_bytes(bytes(RATE))
     with pytest.raises(InputError, match=cause):
         nmcil.listen(lamp.run, **given)
 
