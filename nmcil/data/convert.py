@@ -81,6 +81,10 @@ def common_family(
     ((name, first),) = examples.items()
     if like and (name != family_for(like) or (name == "images" and like.color_mode is None)):
         remark = ", which are not pictures" if name == "images" else ""
+        if like.sensors:
+            raise InputError(
+                f"{first} is not a log, and the network follows a sensor. Give a table, such as a CSV file."
+            )
         raise InputError(
             f"{where} gives {_NOUNS[name]}, but the network was trained on {like.noun} of shape "
             f"{list(like.shape)}{remark}. Give samples like those of the training data."

@@ -51,7 +51,8 @@ def read_folder(
         raise InputError(
             f"{root.path} has no class folders with images, recordings, sounds or series in them."
             f"{listing.unread_hint()} Put each class's files in a folder of its name, and give the folder "
-            "above those. For sensor logs with a column of labels, train the preset motion."
+            "above those. `learn` and `inspect --run` also take one class's folder. "
+            "For sensor logs with a column of labels, train the preset motion."
         )
     splits = _splits(root)
     homes = [folder for folder in splits or [root] if folder]

@@ -151,7 +151,7 @@ def _given_split(found: Source, options: DataOptions, is_new: bool) -> tuple[lis
         )
     if found.test:
         return [train, found.test], "its own split"
-    return [train], f"{100 * options.test_fraction:g}% {HELD_OUT}"
+    return [train], HELD_OUT
 
 
 def _by_pattern(found: Source, pattern: str | None) -> tuple[Samples, Samples] | None:

@@ -182,8 +182,8 @@ def _group_notes(samples: Samples, groups: np.ndarray, uniform: list[str]) -> li
     notes, (numbers, sizes) = [], np.unique_counts(groups[groups >= 0])
     if names := samples.described(np.isin(groups, numbers[sizes > 1])):
         text = (
-            f"{len(names):,} samples look like copies, bursts or overlapping windows, in "
-            f"{counted(int((sizes > 1).sum()), 'group')}. No group is on both sides of the split."
+            f"{len(names):,} samples, such as {names[0]!r}, overlap or are much alike, in "
+            f"{counted(int((sizes > 1).sum()), 'group')}. So each group stays on one side of the split."
         )
         notes.append(Note(text, False, names))
     if uniform:

@@ -11,15 +11,16 @@ FEWEST_ALIKE = 4  # the samples of a class, for one to stand out
 ODD, DEVIATIONS = 0.1, 7  # an odd sample has at most that share of its class's lead, and lacks so many
 
 
-def doubts(logits: np.ndarray, samples: Samples, names: list[str]) -> list[str]:
+def doubts(logits: np.ndarray, samples: Samples, names: list[str], was_trained: bool) -> list[str]:
     """From the logits [samples, classes] of samples that were held out, or left out in turn."""
     if samples.names is None:
         return []
     usable = np.isfinite(logits).all(1) & np.not_equal(samples.names, np.array(None))
     logits, samples, found = logits[usable], samples[usable], []
     if pairs := [f"{names[a]!r} and {names[b]!r}" for a, b in _alike(logits, samples.y)]:
+        cure = "Train for more epochs, give" if was_trained else "Give"
         found.append(
-            f"These classes are too alike to tell apart: {some_of(pairs, 3)}. Give them more samples, or merge them."
+            f"The network confuses {some_of(pairs, 3)}. {cure} them more samples, or merge them if they are alike."
         )
     if files := samples.described(_odd(logits, samples.y)):
         found.append(

@@ -203,9 +203,11 @@ class Trainer:
         if task.train.names is None:
             return []
         if learnt.left_out is not None:
-            return doubts(learnt.left_out.cpu().numpy(), task.train, self.names)
+            return doubts(learnt.left_out.cpu().numpy(), task.train, self.names, was_trained=False)
         logits = self.test.logits(learnt.network, session, learnt.table).numpy()
-        return doubts(logits[len(logits) - len(task.test) :], task.test, self.names)
+        return doubts(
+            logits[len(logits) - len(task.test) :], task.test, self.names, was_trained=learnt.table is None
+        )
 
     def measure(
         self, learnt: LearnerState, known: int, session: Session, trained: Samples | None = None

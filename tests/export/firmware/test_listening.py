@@ -1,10 +1,12 @@
 """Streams through the C, against the front ends, the window and the detector of Python."""
 
+import io
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from scipy.io import wavfile
 from support.device import folder_of, model_of, random_prototypes, with_rows
 from support.firmware import SANITIZED, c_array, needs_board, needs_compiler, reference, synapses
 from support.snippets import blocks
@@ -158,6 +160,15 @@ def test_the_host_program_prints_seconds_and_names_a_cut_row(tmp_path):
     ]
     assert whole.stdout.decode().splitlines() == expected
     assert cut.returncode == 2 and b"middle of a value or a row" in cut.stderr
+
+
+def test_the_host_program_refuses_a_wav_file(tmp_path):
+    case = Case("words")
+    subprocess.run(["make", "-s", "-C", folder_of(case.model, tmp_path), "CFLAGS=-O0"], check=True)
+    wavfile.write(file := io.BytesIO(), 48000, case.stream)
+    for options in ["--listen"], []:
+        done = subprocess.run([tmp_path / "predict", *options], input=file.getvalue(), capture_output=True)
+        assert done.returncode == 2 and b"is a WAV file" in done.stderr and not done.stdout
 
 
 def test_the_manuals_programs_compile(tmp_path):

@@ -33,7 +33,7 @@ def test_the_result_and_its_display(photos):
     assert note["items"] == [str(photos / "猫\x1b" / "clip.mov")] and result["warnings"] == [note["text"]]
     with console.capture() as captured:
         show_inspect(result)
-    for text in "Grey images: 10 in 2 classes", "[red]$", "猫\\x1b", "4: 40% held out", "1x10x12":
+    for text in "Grey images: 10 in 2 classes", "[red]$", "猫\\x1b", "4: held out", "1x10x12":
         assert text in captured.get()
 
 

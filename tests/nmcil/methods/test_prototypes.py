@@ -147,7 +147,7 @@ def test_classes_too_alike_and_a_stray_sample_are_named(tmp_path, caplog):
             Image.fromarray(image[0]).save(tmp_path / "new" / name / f"{index}.png")
     nmcil.learn(run, tmp_path / "new", quiet=True)
     alike, odd = caplog.messages
-    assert "too alike" in alike and "'double' and 'twin'." in alike
+    assert "confuses 'double' and 'twin'. Give them" in alike
     assert odd.count(".png") == 1 and "single/6.png" in odd
 
 

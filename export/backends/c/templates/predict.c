@@ -2,15 +2,13 @@
  * each: the class's index, then the logits. Firmware leaves this file out.
  *
  *     --learn FILE      first adds one class from the raw samples in FILE; it may be repeated
- *     --table FILE      starts from the classes in FILE, if it exists, and keeps there whatever else is
- * learnt
+ *     --table FILE      starts from the classes in FILE, if it exists, and keeps new ones there
  *     --steps N         takes N frames as a sample
- *     --clip N          takes N values of PCM as a sample, and not SOUND_CLIP_SAMPLES; the last may have
- * fewer
+ *     --clip N          takes up to N values of PCM as a sample, and not SOUND_CLIP_SAMPLES
  *     --known           prints 1 or 0 after the index: whether the input is like any class at all
  *     --sensitivity P   from 0 to 100, in place of NMCIL_SENSITIVITY
  *     --listen          reads an unbroken stream of nmcil_value, and prints a line for each detection: the
- * class's index, its start and its end in seconds, and with --known its familiarity
+ *                       class's index, its start and its end in seconds, and with --known its familiarity
  *     --teach AT NAME N calls nmcil_teach once AT values of the stream are read; it may be repeated, in order
  */
 #ifndef ARDUINO /* which builds every file of a library */
@@ -59,18 +57,30 @@ static int read_whole(void *bytes, size_t size, FILE *file, const char *name)
 }
 
 #if NMCIL_SOUND
+enum { WAV_MARK_SIZE = 12 };
+
+/* A WAV file may have any rate and channels, and would give no detections or wrong ones. */
+static void refuse_wav(const void *start, const char *name)
+{
+    if (!memcmp(start, "RIFF", 4) && !memcmp((const char *)start + 8, "WAVE", 4))
+        fail(name, "is a WAV file. Give bare PCM, at the rate that nmcil.h states.");
+}
+
 static nmcil_input sample[NMCIL_SAMPLE_SIZE];
 
 static int read_sample(FILE *file, const char *name)
 {
     static sound_state sound;
-    int16_t value;
+    int16_t value, start[WAV_MARK_SIZE / 2] = {0};
     long count = 0;
     sound_start(&sound);
     for (; count < (clip ? clip : SOUND_CLIP_SAMPLES) && read_whole(&value, sizeof value, file, name);
-         ++count)
+         ++count) {
+        if (count < WAV_MARK_SIZE / 2) start[count] = value;
         sound_push(&sound, &value, 1);
+    }
     if (!count) return 0;
+    refuse_wav(start, name);
     sound_finish(&sound, sample);
     return 1;
 }
@@ -188,7 +198,7 @@ static long number(const char *option, const char *text, long least, long most)
     char *end;
     const long value = strtol(text, &end, 10);
     if (*end || end == text || value < least)
-        fail(option, least ? "takes a whole number above 0." : "takes a whole number.");
+        fail(option, least ? "takes a whole number above 0." : "takes a whole number. See predict.c.");
     if (value > most) fail(option, "is more than this network takes. See nmcil.h.");
     return value;
 }
@@ -220,6 +230,9 @@ static void push_until(long position)
         if (position >= 0 && position - done < (int64_t)count) count = (size_t)(position - done);
         bytes = fread(piece, 1, count * sizeof *piece, stdin);
         if (ferror(stdin)) fail("the input", "cannot be read.");
+#if NMCIL_SOUND
+        if (!done && bytes >= WAV_MARK_SIZE) refuse_wav(piece, "the input");
+#endif
         if (bytes % sizeof *piece || (!bytes && done % NMCIL_CHANNELS))
             fail("the input", "ends in the middle of a value or a row. nmcil.h gives the stream's form.");
         nmcil_push(&listener, piece, bytes / sizeof *piece);
