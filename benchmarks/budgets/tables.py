@@ -160,7 +160,7 @@ def alternatives(out, plot):
             [1e6 * e for e, _ in points], [a for _, a in points], "o-" if name in results else "s", label=name
         )
     axes.set(xlabel="Estimated µJ a sample on Loihi", ylabel="Validation accuracy on ten classes (%)")
-    axes.legend(frameon=False)
+    axes.legend(loc="center right", bbox_to_anchor=(1, 0.45), fontsize="small")
     figure.savefig(plot, dpi=110)
     rows = [
         [name, "; ".join(f"{a:.1f}% at {1e6 * e:.1f}" for e, a in points)] for name, points in curves.items()

@@ -155,7 +155,7 @@ def taught(host, run, lesson, name, readings):
 
 def both_ways(run, options):
     """Each wearer's two recordings, in both orders. The phone was put on anew between them."""
-    for wearer in sorted(options.tested):
+    for wearer in sorted(set(map(hapt.person, hapt.recordings(options.tested)))):
         yield from itertools.permutations(read_pieces(hapt.recordings({wearer})[:2], run.input))
 
 

@@ -121,6 +121,8 @@ def read_pieces(paths: Iterable[str | os.PathLike[str]], like: InputFormat) -> I
     assert like.sensors is not None
     with reading():
         files = [file for path in paths for file in files_in(Path(path).expanduser(), like)]
+        if not files:
+            raise InputError("There are no logs to read. Give at least one.")
         common_family(str(files[0]), files, DataOptions(), like)
         for take in group_takes(files):
             (log,), notes = read_logs([take], DataOptions(), like)

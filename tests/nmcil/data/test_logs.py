@@ -127,6 +127,13 @@ def test_a_vibration_too_fast_for_the_rate_does_not_come_back_as_a_slow_one(tmp_
     assert abs(found[10:-10] - RIGHT.T).max() < 0.02
 
 
+def test_what_is_no_log_is_named(tmp_path, like):
+    (tmp_path / "today.raw").write_bytes(bytes(240))
+    for paths, message in ([], "no logs"), ([tmp_path / "today.raw"], r"today\.raw is not a log"):
+        with pytest.raises(InputError, match=message):
+            list(read_pieces(paths, like))
+
+
 def test_a_hole_or_a_restart_breaks_the_log_and_a_lost_row_does_not(tmp_path, like):
     times = np.r_[TIMES[:50], TIMES[51:100], 7 + TIMES[:60], TIMES[:70]]
     pieces = list(read_pieces([put(tmp_path / "a.csv", log(HEADER, plain, times))], like))
