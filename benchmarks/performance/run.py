@@ -4,6 +4,7 @@ import argparse
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -40,8 +41,16 @@ def ours(data, settings):
         return [task["accuracy"] for task in run.metrics["tasks"]]
 
 
+def ours_without_nothing(data, settings):
+    """The same work as the plain version, which never learns to answer "none of my classes"."""
+    return ours(data, settings | {"background_samples": 0})
+
+
 def plain(data, settings):
     return train_plainly(data, AladeSettings(**settings))
+
+
+CONTENDERS = {"plain": plain, "nmcil, background_samples=0": ours_without_nothing, "nmcil": ours}
 
 
 if __name__ == "__main__":
@@ -53,19 +62,19 @@ if __name__ == "__main__":
     options = parser.parse_args()
     SMALL |= {"precision": options.precision, "epochs": options.epochs}
     data = small_cifar100()
-    for train in (ours, plain):
+    for train in CONTENDERS.values():
         train(data, SMALL | {"classes": 2, "epochs": 1})  # compiles the kernels
     rows = []
     for case in options.case or CASES:
-        seconds, accuracy = {ours: [], plain: []}, {ours: [], plain: []}
+        seconds, accuracy = defaultdict(list), defaultdict(list)
         for seed in range(options.seeds):
-            for train in (ours, plain):
+            for name, train in CONTENDERS.items():
                 start = time.perf_counter()
-                accuracy[train].append(statistics.fmean(train(data, SMALL | CASES[case] | {"seed": seed})))
-                seconds[train].append(time.perf_counter() - start)
-        times = [spread(seconds[train], 1) for train in (ours, plain)]
-        rows.append(
-            [case, *times, ratio(seconds[plain], seconds[ours]), *(spread(a, 1) for a in accuracy.values())]
-        )
+                accuracy[name].append(statistics.fmean(train(data, SMALL | CASES[case] | {"seed": seed})))
+                seconds[name].append(time.perf_counter() - start)
+        for name, times in seconds.items():
+            rows.append(
+                [case, name, spread(times, 1), ratio(seconds["plain"], times), spread(accuracy[name], 1)]
+            )
     print(f"{torch.get_num_threads()} threads, {options.seeds} seeds\n")
-    print_table(["Run", "Ours, s", "Plain, s", "Speed-up", "Ours, %", "Plain, %"], rows)
+    print_table(["Run", "Program", "Seconds", "Speed-up", "Accuracy, %"], rows)
