@@ -55,7 +55,7 @@ def test_bursts_in_any_order(rng, scenes):
         assert_apart(data, x, origin)
     else:
         assert len(origins(data.train, x, origin) & origins(data.test, x, origin)) <= 3
-    assert "bursts" in data.account.short()[-1]
+    assert f"much alike, in {scenes} groups" in data.account.short()[-1]
 
 
 @pytest.mark.parametrize("form", ["series", "standardised", "grey pictures", "features"])

@@ -156,9 +156,9 @@ def test_only_a_sample_that_is_unlike_its_class_is_named(classes):
     labels = np.arange(classes).repeat(6)
     logits = 9 * np.eye(classes)[labels] + np.random.default_rng(0).normal(size=(len(labels), classes))
     samples = Samples(labels, labels, np.array([f"{row}.png" for row in range(len(labels))], object))
-    assert doubts(logits, samples, list("abc")) == []
+    assert doubts(logits, samples, list("abc"), was_trained=False) == []
     logits[4] = 0
-    (odd,) = doubts(logits, samples, list("abc"))
+    (odd,) = doubts(logits, samples, list("abc"), was_trained=False)
     assert odd.count(".png") == 1 and " 4.png" in odd
 
 
@@ -168,7 +168,15 @@ def test_samples_that_only_vary_by_chance_are_not_named(classes, count):
     samples = Samples(labels, labels, np.array([f"{row}.png" for row in range(len(labels))], object))
     for _ in range(30):
         logits = 4 * np.eye(classes)[labels] + random.normal(size=(len(labels), classes))
-        assert doubts(logits, samples, list("abcde")) == []
+        assert doubts(logits, samples, list("abcde"), was_trained=False) == []
+
+
+@pytest.mark.parametrize("was_trained", [False, True])
+def test_more_epochs_are_advised_for_confused_classes_only_where_there_were_epochs(was_trained):
+    labels = np.arange(2).repeat(6)
+    samples = Samples(labels, labels, np.array([f"{row}.png" for row in range(12)], object))
+    (doubt,) = doubts(np.eye(2)[np.arange(12) % 2], samples, list("ab"), was_trained)
+    assert "confuses 'a' and 'b'" in doubt and ("epochs" in doubt) == was_trained
 
 
 @pytest.mark.parametrize("method", ["ridge", "icarl"])
