@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from support.families import FAMILIES, write_classes
+from support.firmware import needs_compiler
 from support.tiny import stripes, train_tiny
 
 import hw_sim
@@ -64,12 +65,14 @@ def test_there_are_fixtures():
     assert len(FIXTURES) >= 2
 
 
-@pytest.mark.parametrize("name", ["c", "speck", "xylo", "converted.nir", "converted.onnx"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("c", marks=needs_compiler), "speck", "xylo", "converted.nir", "converted.onnx"]
+)
 def test_a_stored_export_verifies_without_its_run(name):
+    if peer := {"speck": "sinabs", "xylo": "xylosim"}.get(name):
+        pytest.importorskip(peer)
     result = nmcil.verify(Path(__file__).parent / "fixtures/exports-2" / name, trust=name == "c")
     assert not result["problems"]
-    if all(each["status"] == "not run" for each in result["consumers"].values()):
-        pytest.skip("its consumer is not installed")
     assert result["passed"]
 
 

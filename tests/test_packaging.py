@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.firmware import needs_compiler
 
 import nmcil
 
@@ -22,6 +23,7 @@ import export
 """
 
 
+@needs_compiler
 def test_a_script_named_export_and_those_beside_it_work(run, tmp_path):
     """The user's script runs when it is started or imported, and at no other time."""
     (tmp_path / "export.py").write_text(SCRIPT)

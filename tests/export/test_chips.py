@@ -373,6 +373,7 @@ def test_a_released_speck_folder_says_that_it_fails_on_the_chip(caplog):
 
 @both_chips
 def test_the_array_that_numpy_2_0_added_to_a_folder_is_passed_over(chip, tmp_path):
+    pytest.importorskip(PEERS[chip])
     file = shutil.copytree(RELEASED / chip, tmp_path / chip) / f"{chip}.npz"
     with zipfile.ZipFile(file, "a") as archive, archive.open("allow_pickle.npy", "w") as entry:
         np.save(entry, False)

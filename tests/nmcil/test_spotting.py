@@ -7,6 +7,7 @@ import wave
 import numpy as np
 import pytest
 import torch
+from support.firmware import needs_compiler
 
 import nmcil
 from export.backends.xylo.detector import SpikeRule
@@ -140,6 +141,7 @@ def test_profile_gives_the_makers_measurement_and_no_energy(run):
     assert estimate["energy_j"] is estimate["power_w"] is None
 
 
+@needs_compiler
 def test_c_takes_the_chips_counts_and_has_no_front_end(run):
     path = run.path / nmcil.export(run, "c")["files"][0]["path"]
     assert nmcil.verify(path, samples=2)["passed"] and not (path / "sound.c").exists()

@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits
+from support.firmware import needs_compiler
 from support.ordinary import Function, as_onnx, ordinary
 from torch import nn
 
@@ -41,6 +42,7 @@ def test_the_labels_tell_the_normalisation_and_the_classes(trained):
         nmcil.predict(file, pictures / "two")
 
 
+@needs_compiler
 def test_it_becomes_spikes_in_c_and_says_what_that_cost(trained):
     _, file, pictures, accuracy = trained
     with pytest.raises(InputError, match="Give some with `data`"):

@@ -5,6 +5,7 @@ import pytest
 from scipy.signal import lfilter
 from sklearn.datasets import load_digits
 from support.families import write_classes
+from support.firmware import needs_compiler
 
 import nmcil
 from export.backends.c.running import Host
@@ -47,6 +48,7 @@ def run(digits, tmp_path_factory):
     return nmcil.train(data=(x[y < 6], y[y < 6]), out=tmp_path_factory.mktemp("run"), **SMALL)
 
 
+@needs_compiler
 def test_junk_is_unknown_in_python_and_in_c(run, junk, tmp_path):
     assert known(run, junk).mean() <= 0.01 and known(run, run.test_samples().x).mean() > 0.88
     nmcil.export(run, "c", out=tmp_path / "network")
